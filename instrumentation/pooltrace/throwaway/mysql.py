@@ -1,0 +1,91 @@
+"""A throwaway MySQL or MariaDB."""
+
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from pooltrace.throwaway.conda import conda_programs
+from pooltrace.throwaway.server import Server, running
+from pooltrace.throwaway.workspace import Command, output_of
+
+# A `loose` option is ignored by a server that does not know it.
+_DEFAULTS = {
+    "innodb-flush-log-at-trx-commit": 0,
+    "innodb-flush-method": "nosync",
+    "innodb-doublewrite": 0,
+    "innodb-use-native-aio": 0,
+    "loose-innodb-redo-log-capacity": "16M",
+    "character-set-server": "utf8mb4",
+}
+
+
+class MySQLServer(Server):
+    scheme = "mysql"
+    stop_signal = signal.SIGTERM
+    abort_signal = signal.SIGKILL
+
+    @cached_property
+    def system(self) -> str:
+        """`mysql` or `mariadb`, as `db.system.name` spells them."""
+        return "mariadb" if "MariaDB" in output_of(self.program, "--no-defaults", "--version") else "mysql"
+
+    def _create_data(self) -> None:
+        if self.system == "mariadb":
+            base = self.program.parent.parent
+            script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
+            installer = [script or "mariadb-install-db", "--no-defaults", f"--basedir={base}"]
+            self._workspace.run([*installer, "--skip-test-db", "--skip-name-resolve", *self._options()])
+        else:
+            self._workspace.run([self.program, "--no-defaults", "--initialize-insecure", *self._options()])
+        # The server runs this before it accepts a connection, so root is never open without a password.
+        account = f"'{self.user}'@'{self.host}'"
+        self._workspace.write(
+            "setup.sql",
+            f"CREATE DATABASE IF NOT EXISTS {self.database};\n"
+            f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{self.password}';\n"
+            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n"
+            "DROP USER IF EXISTS 'root'@'localhost';\n",
+        )
+
+    def _options(self) -> list[str]:
+        settings = {**_DEFAULTS, "datadir": self.folder / "data"}
+        return ["--skip-log-bin", *(f"--{name}={value}" for name, value in settings.items())]
+
+    def _command(self) -> Command:
+        return [
+            self.program,
+            "--no-defaults",
+            *self._options(),
+            *(f"--{name}={value}" for name, value in self._settings.items()),
+            f"--init-file={self.folder / 'setup.sql'}",
+            f"--bind-address={self.host}",
+            f"--port={self.port}",
+            "--socket=socket",
+            "--pid-file=pid",
+            "--loose-mysqlx=0",
+            "--skip-name-resolve",
+        ]
+
+    def _is_ready(self, pid: int) -> bool:
+        return "ready for connections" in self.log()
+
+
+@contextmanager
+def throwaway_mysql(**settings: object) -> Iterator[MySQLServer]:
+    """Run MySQL or MariaDB for the length of a `with` block. `settings` are the server's own."""
+    program = installed_mysql() or conda_programs("mysql-server") / "mysqld"
+    with running(MySQLServer, program, settings) as server:
+        yield server
+
+
+def installed_mysql() -> Path | None:
+    for folder in (*os.get_exec_path(), "/usr/sbin", "/usr/libexec"):
+        for name in ("mariadbd", "mysqld"):
+            program = Path(folder, name)
+            if os.path.exists(program) and output_of(program, "--no-defaults", "--version"):
+                return program.resolve()
+    return None

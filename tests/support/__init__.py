@@ -1,0 +1,1 @@
+"""Servers and receivers that the tests and benchmarks share."""
