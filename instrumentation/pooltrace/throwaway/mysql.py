@@ -38,7 +38,8 @@ class MySQLServer(Server):
             base = self.program.parent.parent
             script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
             installer = [script or "mariadb-install-db", "--no-defaults", f"--basedir={base}"]
-            self._workspace.run([*installer, "--skip-test-db", "--skip-name-resolve", *self._options()])
+            only_root = ["--auth-root-authentication-method=socket", "--auth-root-socket-user=root"]
+            self._workspace.run([*installer, *only_root, "--skip-test-db", *self._options()])
         else:
             self._workspace.run([self.program, "--no-defaults", "--initialize-insecure", *self._options()])
         # The server runs this before it accepts a connection, so root is never open without a password.

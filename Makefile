@@ -1,0 +1,68 @@
+# Needs only Python 3.10 or later. Each target makes the environment it runs in.
+# ARGS is passed on: make test ARGS="-k capacity"
+
+PYTHON ?= python3
+ARGS ?=
+
+.PHONY: help demo test lint bench test-stack test-upstream mysqlclient constraints
+
+help:
+	@echo "make demo           run a small application into pool exhaustion and show the report"
+	@echo "make test           run the tests"
+	@echo "make lint           run ruff and mypy"
+	@echo "make bench          measure the agent's cost"
+	@echo "make test-stack     test the Collector, Prometheus and Grafana configuration"
+	@echo "make test-upstream  run the libraries' own test suites under the agent"
+	@echo "make mysqlclient    build mysqlclient, so that make test covers it too"
+	@echo "make constraints    pin the dependencies again; ARGS=--upgrade takes newer versions"
+
+inside = PATH="$$PWD/$(<D)/bin:$$PATH" $(<D)/bin/python -m
+
+demo: .venv-demo/.installed
+	@.venv-demo/bin/pooltrace demo $(ARGS)
+
+test: .venv/.installed
+	$(inside) pytest --ignore=tests/stack --ignore=tests/upstream $(ARGS)
+
+lint: .venv/.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv-bench/.installed
+	$(inside) benchmarks $(ARGS)
+
+test-stack: .venv/.installed
+	$(inside) pytest tests/stack $(ARGS)
+
+test-upstream: .venv/.installed
+	$(inside) tests.upstream $(ARGS)
+
+mysqlclient: .venv/.installed
+	.venv/bin/python -m $(install) --group mysqlclient
+
+constraints: .venv/.installed
+	.venv/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
+		--all-extras --group test --group lint --group bench --group mysqlclient \
+		--output-file constraints.txt pyproject.toml $(ARGS)
+
+install = pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.venv/.installed: groups = --group test --group lint
+.venv-bench/.installed: groups = --group bench
+
+# The start-up files are copied into an environment, even by an editable install.
+# Debian ships Python without ensurepip; there the system's pip seeds the environment.
+.venv/.installed .venv-demo/.installed .venv-bench/.installed: \
+		pyproject.toml constraints.txt $(wildcard instrumentation/startup/*)
+	@echo "Installing into $(@D)"
+	@test -x $(@D)/bin/python || { \
+		$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or later is needed: make PYTHON=python3.12 ...")' \
+		&& $(PYTHON) -m venv --without-pip $(@D); }
+	@$(@D)/bin/python -c 'import pip' 2>/dev/null \
+		|| $(@D)/bin/python -m ensurepip >/dev/null 2>&1 \
+		|| $(PYTHON) -m pip install --quiet --target $(@D)/lib/python3*/site-packages pip \
+		|| { echo "Cannot put pip into $(@D). On Debian or Ubuntu, install python3-venv." >&2; exit 1; }
+	@$(if $(groups),$(@D)/bin/python -m $(install) 'pip>=25.1')
+	@$(@D)/bin/python -m $(install) --editable '.[demo]' $(groups)
+	@touch $@

@@ -1,0 +1,157 @@
+"""`pooltrace plan`: how large a pool must be, and whether it fits the server and the request's deadline."""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from decimal import Context
+from fractions import Fraction
+
+from pooltrace.cli.plan_input import (
+    UNLIMITED,
+    PlanInput,
+    PlanInputError,
+    add_input_arguments,
+    flag,
+    read_input,
+)
+from pooltrace.cli.terminal import printable
+from pooltrace.diagnosis.capacity import Load, ServerBudget, time_to_spare
+
+FITS, DOES_NOT_FIT, BAD_INPUT = 0, 1, 2
+
+
+@dataclass
+class Section:
+    title: str
+    working: dict[str, str]
+    verdict: str
+    fits: bool = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        given = read_input(args)
+        sections = _plan(given)
+    except PlanInputError as error:
+        print(f"pooltrace plan: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    if given.source:
+        print(f"From {printable(given.source)}", end="\n\n")
+    print("\n\n".join(map(_render, sections)))
+    return FITS if all(section.fits for section in sections) else DOES_NOT_FIT
+
+
+def _plan(given: PlanInput) -> list[Section]:
+    # A report brings an acquire timeout whether or not there is a deadline to hold it against.
+    timeouts = [f"{name}_timeout" for name in given.timeouts if not (given.source and name == "acquire")]
+    _require(given, "rate", "hold")
+    _require(given, "hold", "rate")
+    _require(given, "max_connections", "reserved", "max_instances")
+    _require(given, "deadline", *timeouts)
+    load, sections = None, []
+    if given.rate is not None and given.hold is not None:
+        load = Load(given.rate, given.hold, given.instances, given.headroom)
+        sections.append(_pool_section(load, given))
+    if given.max_connections is not None:
+        sections.append(_server_section(_budget(given.max_connections, given), load, given))
+    if given.deadline is not None:
+        sections.append(_deadline_section(given.deadline, given))
+    if not sections:
+        raise PlanInputError("give a report, or --rate and --hold, or --max-connections, or --deadline")
+    return sections
+
+
+def _require(given: PlanInput, needed: str, *dependants: str) -> None:
+    for name in dependants:
+        if getattr(given, name) is not None and getattr(given, needed) is None:
+            raise PlanInputError(f"{flag(name)} needs {flag(needed)} too")
+
+
+def _pool_section(load: Load, given: PlanInput) -> Section:
+    size, instances = load.needed_per_instance, _plural(load.instances, "instance")
+    share = _show(load.needed / load.instances)
+    working = {
+        "busy": f"{_show(load.rate)} borrows/s x {_show(load.hold)} s held = {_show(load.busy)} connections",
+        "needed": f"{_show(load.busy)} x {_show(load.headroom)} headroom = {_show(load.needed)}",
+        "per instance": f"{_show(load.needed)} / {instances} = {share}, so {size}",
+    }
+    if not isinstance(given.pool_max, int):
+        return Section("Pool", working, f"Each pool needs {_plural(size, 'connection')}.")
+    use = load.utilisation(given.pool_max)
+    working["utilisation"] = f"{_show(load.busy)} / ({instances} x {given.pool_max}) = {_show(use)}"
+    if use > 1:
+        verdict = f"the queue grows without bound. Each pool needs {size}, or shorter holds."
+    elif given.pool_max < size:
+        verdict = f"a pool of {given.pool_max} has too little headroom. Each needs {size}, or shorter holds."
+    else:
+        verdict = f"each pool needs {size} and has {given.pool_max}."
+    return _judged("Pool", working, given.pool_max >= size, verdict)
+
+
+def _budget(max_connections: int, given: PlanInput) -> ServerBudget:
+    budget = ServerBudget(max_connections, given.reserved or 0, given.max_instances or given.instances)
+    if budget.available < 1:
+        raise PlanInputError(f"--reserved {budget.reserved} leaves none of the {max_connections} connections")
+    if budget.instances < given.instances:
+        raise PlanInputError(f"--max-instances {budget.instances} is below the {given.instances} instances")
+    return budget
+
+
+def _server_section(budget: ServerBudget, load: Load | None, given: PlanInput) -> Section:
+    instances = _plural(budget.instances, "instance")
+    working = {"available": f"{budget.max_connections} - {budget.reserved} reserved = {budget.available}"}
+    room = f"there is room for {instances} with a pool of at most {budget.largest_pool}."
+    if not budget.largest_pool:
+        room = f"{instances} cannot have even one connection each."
+    if given.pool_max == UNLIMITED:
+        return _judged("Server", working, False, f"the pool has no maximum; {room}")
+    # A pool that is too small has to grow, so the server must have room for the size it needs.
+    size = max(given.pool_max or 0, load.needed_per_instance if load else 0)
+    if size:
+        which = "per pool" if size == given.pool_max else "needed per pool"
+        working["at full scale"] = f"{instances} x {size} {which} = {budget.demand(size)}"
+    return _judged("Server", working, budget.fits(size or 1), room)
+
+
+def _deadline_section(deadline: Fraction, given: PlanInput) -> Section:
+    if not any(timeout is not None for timeout in given.timeouts.values()):
+        raise PlanInputError("--deadline needs a timeout to check, such as --acquire-timeout")
+    limits = {name: timeout for name, timeout in given.timeouts.items() if isinstance(timeout, Fraction)}
+    working = {"deadline": f"{_show(deadline)} s"}
+    if limits:
+        terms = " + ".join(f"{_show(seconds)} s {name}" for name, seconds in limits.items())
+        working["timeouts"] = f"{terms} = {_show(Fraction(sum(limits.values())))} s"
+    if missing := [name for name, timeout in given.timeouts.items() if timeout is None]:
+        working["not given"] = ", ".join(missing)
+    if unlimited := [name for name, timeout in given.timeouts.items() if timeout == UNLIMITED]:
+        return _judged("Timeouts", working, False, f"there is no limit on {' or '.join(unlimited)}.")
+    spare = time_to_spare(deadline, limits.values())
+    verdict = f"{_show(spare)} s to spare." if spare >= 0 else f"{_show(-spare)} s past the deadline."
+    return _judged("Timeouts", working, spare >= 0, verdict)
+
+
+def _judged(title: str, working: dict[str, str], fits: bool, reason: str) -> Section:
+    return Section(title, working, f"{'Fits' if fits else 'DOES NOT FIT'}: {reason}", fits)
+
+
+def _render(section: Section) -> str:
+    rows = [f"  {label:<15}{text}" for label, text in section.working.items()]
+    return "\n".join([section.title, *rows, f"  {section.verdict}"])
+
+
+def _show(number: Fraction) -> str:
+    """Four digits, or as many as it takes to tell a fraction from a whole number, since those round up."""
+    if number.denominator == 1:
+        return str(number)
+    digits = 4
+    while (rounded := Context(prec=digits).divide(number.numerator, number.denominator)) == int(rounded):
+        digits += 1
+    return f"{rounded:f}".rstrip("0")
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
