@@ -1,0 +1,116 @@
+import json
+import re
+import sys
+from collections import Counter, defaultdict
+
+import pytest
+import yaml
+
+from tests.dashboards.shipped import DASHBOARD, DASHBOARD_FILE, PANELS, ROOT, VARIABLES, targets
+
+GRAFANA_VARIABLES = {"__rate_interval", "__rate_interval_ms", "__interval", "__range", "__field", "__value"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="grafana-foundation-sdk needs Python 3.11")
+# The SDK prefers its v2 schema, which older Grafanas cannot import.
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
+def test_the_committed_json_is_current():
+    from dashboards.generate import render
+
+    assert DASHBOARD_FILE.read_text(encoding="utf-8") == render(), "run `make dashboard`"
+
+
+def test_every_panel_has_its_own_title_a_unit_and_a_description():
+    assert len(PANELS) == sum(panel["type"] != "row" for panel in DASHBOARD["panels"])
+    for title, panel in PANELS.items():
+        assert panel["fieldConfig"]["defaults"]["unit"], title
+        assert len(panel["description"]) > 60, title
+
+
+def test_panels_fill_the_grid_without_overlapping():
+    boxes = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    cells = Counter(
+        (box["x"] + x, box["y"] + y) for box in boxes for x in range(box["w"]) for y in range(box["h"])
+    )
+    height = max(box["y"] + box["h"] for box in boxes)
+    assert cells == {(x, y): 1 for x in range(24) for y in range(height)}
+
+
+def test_the_first_screen_answers_pool_or_database():
+    boxes = {title: panel["gridPos"] for title, panel in PANELS.items()}
+    # 20 grid rows are 760 pixels.
+    first_screen = {title for title, box in boxes.items() if box["y"] + box["h"] <= 20}
+    assert first_screen >= {
+        "Where callers' time goes",
+        "Pool wait",
+        "Query duration",
+        "Saturation of the worst worker",
+        "Timeout rate",
+    }
+    assert boxes["Pool wait"]["y"] == boxes["Query duration"]["y"]
+
+
+def test_data_sources_are_only_named_through_variables():
+    uids = set(re.findall(r'"uid": "(.*?)"', json.dumps([DASHBOARD["panels"], DASHBOARD["templating"]])))
+    assert uids == {"${prometheus}", "${jaeger}"}
+    assert VARIABLES["prometheus"]["type"] == VARIABLES["jaeger"]["type"] == "datasource"
+
+
+def test_every_variable_is_defined_and_used():
+    used = set(re.findall(r"\$\{?(\w+)", json.dumps(DASHBOARD["panels"])))
+    assert used - GRAFANA_VARIABLES == set(VARIABLES)
+
+
+def test_every_selector_obeys_the_filters_that_apply_to_it():
+    per_process = ("pooltrace_executor_", "pooltrace_event_loop_", "pooltrace_agent_")
+    selector = re.compile(r"\b((?:pooltrace|db_client)_\w+)(\{.*?\})")
+    checked = 0
+    for title, target in targets("prometheus"):
+        if "pooltrace_server_" in target["expr"]:
+            continue
+        for metric, matchers in selector.findall(target["expr"]):
+            assert 'job=~"$service", instance=~"$instance"' in matchers, title
+            assert ("$pool" in matchers) != metric.startswith(per_process), title
+            checked += 1
+    assert checked > len(PANELS)
+
+
+def test_every_series_has_a_fixed_colour_and_no_two_in_a_panel_look_alike():
+    for title, panel in PANELS.items():
+        if panel["type"] != "timeseries":
+            continue
+        looks = {
+            override["matcher"]["options"]: {
+                setting["id"]: setting["value"] for setting in override["properties"]
+            }
+            for override in panel["fieldConfig"]["overrides"]
+        }
+        assert list(looks) == [target["refId"] for target in panel["targets"]], title
+        assert all(look["color"]["mode"] == "fixed" for look in looks.values()), title
+        assert len({json.dumps(look) for look in looks.values()}) == len(looks), title
+
+
+def test_the_same_time_has_the_same_colour_on_every_panel():
+    colours = defaultdict(set)
+    for title, colour in [
+        ("Waiting for a pool", "wait"),
+        ("Pool wait", "wait"),
+        ("Pending requests", "wait"),
+        ("In the database", "database"),
+        ("Query duration", "database"),
+        ("Slowest query summaries", "database"),
+        ("Acquire timeouts", "failure"),
+        ("Timeout rate", "failure"),
+        ("Errors by kind", "failure"),
+    ]:
+        colours[colour] |= set(re.findall(r"#[0-9A-F]{6}", json.dumps(PANELS[title])))
+    assert [len(used) for used in colours.values()] == [1, 1, 1]
+    assert len(set.union(*colours.values())) == 3
+
+
+def test_exemplars_lead_to_the_provisioned_jaeger():
+    text = (ROOT / "dashboards/provisioning/datasources/pooltrace.yaml").read_text()
+    sources = {source["type"]: source for source in yaml.safe_load(text)["datasources"]}
+    in_grafana, in_jaeger = sources["prometheus"]["jsonData"]["exemplarTraceIdDestinations"]
+    assert in_grafana == {"name": "trace_id", "datasourceUid": sources["jaeger"]["uid"]}
+    assert in_jaeger["url"] == VARIABLES["jaeger_ui"]["query"] + "/trace/$${__value.raw}"
