@@ -104,7 +104,7 @@ def _budget(max_connections: int, given: PlanInput) -> ServerBudget:
 def _server_section(budget: ServerBudget, load: Load | None, given: PlanInput) -> Section:
     instances = _plural(budget.instances, "instance")
     working = {"available": f"{budget.max_connections} - {budget.reserved} reserved = {budget.available}"}
-    room = f"there is room for {instances} with a pool of at most {budget.largest_pool}."
+    room = f"with {instances}, a pool can have at most {budget.largest_pool}."
     if not budget.largest_pool:
         room = f"{instances} cannot have even one connection each."
     if given.pool_max == UNLIMITED:

@@ -35,11 +35,12 @@ def unprivileged() -> dict[str, Any]:
 def output_of(*command: str | Path) -> str:
     """What a quick command prints when the server's user runs it; empty if that user cannot."""
     try:
-        return subprocess.check_output(
+        printed: str = subprocess.check_output(
             command, cwd="/", text=True, stderr=subprocess.DEVNULL, timeout=30, **unprivileged()
-        ).strip()
+        )
     except (OSError, subprocess.SubprocessError):
         return ""
+    return printed.strip()
 
 
 class Workspace:
