@@ -33,9 +33,10 @@ def _lists() -> re.Pattern[str]:
     item = rf"(?:{_VALUE}|\(\s*{_VALUE}(?:\s*,\s*{_VALUE})*\s*\))"
     row = rf"(?:ROW\s*)?{_parenthesised(_ROW_DEPTH)}"
     return re.compile(
-        rf"(?P<name>{QUOTED_NAME})"
+        r'(?=["`IAV])'  # only for speed
+        rf"(?:(?P<name>{QUOTED_NAME})"
         rf"|\b(?P<first_item>(?:IN\s*\(|ARRAY\s*\[)\s*{item})"
         rf"(?:\s*,\s*{item}(?=\s*[,)\]]))*(?:\s*,[^)\]]{{0,40}}\Z)?"
-        rf"|\b(?P<first_row>VALUES\s*{row})(?:\s*,\s*{row})*(?P<unreadable_rows>\s*,\s*(?:\(.*|\Z))?",
+        rf"|\b(?P<first_row>VALUES\s*{row})(?:\s*,\s*{row})*(?P<unreadable_rows>\s*,\s*(?:\(.*|\Z))?)",
         re.IGNORECASE | re.DOTALL,
     )

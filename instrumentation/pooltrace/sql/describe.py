@@ -42,7 +42,7 @@ class _Reader:
         self.cached_bytes = 0
 
     def describe_new(self, shape: Shape, whole: bool) -> Description:
-        sanitised = collapse(sanitise(shape, self.dialect, whole))
+        sanitised = collapse(sanitise(shape, whole))
         description = self.cache.get(sanitised) or _describe_sanitised(sanitised, self.dialect)
         characters = sum(map(len, filter(None, shape))) + 2 * len(sanitised.text)
         self.cached_bytes += _ENTRY_BYTES + _FIELD_BYTES * len(shape) + characters

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pooltrace.sql.dialects import Dialect
 
 # What `split` gives for each match: the empty gap before it, then the groups of `compile_splitter`.
-FIELDS_PER_MATCH = 7
+FIELDS_PER_MATCH = 8
 
 _COMMENT_DEPTH = 8
 _INERT = r"A-Za-z_ \t\n\r\f\v(),.;:=<>!*+?@&|^~{}\]"
@@ -30,7 +30,7 @@ _BACKSLASH = r"\\(?!(?<=[^\0-\x7f]\\)\\*{quote})"
 class _Rules(NamedTuple):
     inert: str  # characters that start nothing in this dialect
     code: tuple[str, ...]
-    strings: tuple[str, ...]
+    strings: tuple[str, ...]  # each without its closing quote; the first that applies is final
     comments: tuple[str, ...]
     dollar_quotes: bool = False
 
@@ -38,7 +38,7 @@ class _Rules(NamedTuple):
 def _string(quote: str, escaped: str) -> str:
     backslash = _BACKSLASH.format(quote=quote)
     plain = rf"[^{quote}\\]*"
-    return rf"{quote}{plain}(?:(?:{quote}{quote}|{backslash}{escaped}){plain})*{quote}"
+    return rf"{quote}{plain}(?:(?:{quote}{quote}|{backslash}{escaped}){plain})*"
 
 
 def _string_in_any_mode(quote: str) -> str:
@@ -48,7 +48,7 @@ def _string_in_any_mode(quote: str) -> str:
 
 def _quoted_name(quote: str) -> str:
     """A name, unless it looks like the SQL between two names of which one has lost a quote."""
-    plain = rf"""[^{quote}'\0\ud800-\udfff]*"""
+    plain = rf"""[^{quote}'\0-\x08\ud800-\udfff]*"""
     return rf"{quote}{plain}(?:(?<=\w)'(?=\w){plain})?{quote}(?![\w'])"
 
 
@@ -59,7 +59,7 @@ def _block_comment(depth: int) -> str:
 
 
 # With backslash escapes this would be longer than the one character that ESCAPE allows.
-_LIKE_ESCAPE = r"'(?<=(?i:ESCAPE) ')\\'"
+_LIKE_ESCAPE = r"'(?<=(?i:ESCAPE) ')\\(?='(?!'))"
 # MySQL reads these as code or skips them, by version; both ways must end at the same `*/`.
 _CONDITIONAL = r"(?:[!+]|M!)"
 _CONDITIONAL_COMMENT = (
@@ -69,12 +69,12 @@ _DOLLAR_NAME = rf"(?!{_DOLLAR_TAG})\$(?=[^\W\d])"
 
 _RULES = {
     Dialect.POSTGRESQL: _Rules(
-        inert=r"\[#`",
+        inert=r"\[#",
         code=(_quoted_name('"'), r"-(?!-)", r"/(?!\*)"),
         strings=(
-            _string_in_any_mode("'"),
-            r"(?<=[eE])(?<![\w$%].)" + _string("'", escaped="."),
             _LIKE_ESCAPE,
+            r"(?<=[eE])(?<![\w$%.].)" + _string("'", escaped="."),
+            _string_in_any_mode("'"),
         ),
         comments=(r"--[^\n\r]*", _block_comment(_COMMENT_DEPTH)),
         dollar_quotes=True,
@@ -105,10 +105,10 @@ _RULES = {
             _DOLLAR_NAME,
         ),
         strings=(
+            _LIKE_ESCAPE,
             # Oracle's q'[...]' and triple quotes hold bare quotes.
             r"(?<![qQ])(?!''')" + _string_in_any_mode("'"),
             r'(?!""")' + _string_in_any_mode('"'),
-            _LIKE_ESCAPE,
         ),
         comments=(
             r"""--(?:[ \t][^\n\r\0]*|(?:(?!/\*)[^\n\r\0'"`])*)(?=\r?\n|\Z)""",
@@ -120,8 +120,9 @@ _RULES = {
 
 
 def compile_splitter(dialect: Dialect) -> re.Pattern[str]:
-    """The groups are the code, then one each for a number, string, dollar quote, comment and stop.
+    """The groups are the code, then a number, string, unclosed string, dollar quote, comment and stop.
 
+    An unclosed string is a stop too. Its group holds a backslash where its end is open to two readings.
     Only the code holds the statement's text, so statements that differ in their values split alike.
     """
     rules = _RULES[dialect]
@@ -131,12 +132,11 @@ def compile_splitter(dialect: Dialect) -> re.Pattern[str]:
     endings = (
         f"{_NUMBER}()",
         # A word right after the closing quote means that the quote was really inside the value.
-        rf"""(?:{"|".join(rules.strings)})(?![\w$'"])()""",
+        rf"""(?:{"|".join(rules.strings)})(?:['"](?![\w$'"])()|(\\?).*)""",
         r"\Z",
         # Spelled out, because `.*?` would go on to a later tag where the first is followed by a word.
         rf"(?P<tag>{dollar_tag})(?:[^$]*(?!(?P=tag))\$)*[^$]*(?P=tag)(?![\w$])",
         f"(?:{'|'.join(rules.comments)})()",
-        # A stop keeps its quote only where the quote is unmatched, rather than open to two readings.
-        r"""((?:'(?!(?:[^'\\]|''|\\[^'])*\\')|"(?!(?:[^"\\]|""|\\[^"])*\\"))?).*""",
+        "().*",
     )
     return re.compile(f"(?=.)({inert}(?:(?:{code}){inert})*)(?:{'|'.join(endings)})", re.DOTALL)

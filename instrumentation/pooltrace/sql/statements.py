@@ -41,7 +41,7 @@ def is_name(token: str) -> bool:
 def split_statements(sanitised: Sanitised) -> tuple[Sanitised, list[Statement]]:
     """The statements, and the text up to the first thing that is not one (a password, COPY's data)."""
     text = sanitised.text
-    statements = []
+    statements: list[Statement] = []
     for match in _statement().finditer(text):
         if match[0].isspace():
             continue

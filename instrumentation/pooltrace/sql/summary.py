@@ -1,6 +1,5 @@
 """The `db.query.summary` of statements: their operations and targets, in source order."""
 
-from dataclasses import dataclass
 from itertools import groupby
 
 from pooltrace.sql.statements import Statement, is_name, keywords
@@ -17,7 +16,7 @@ _BEFORE_A_TARGET = keywords(
 )
 _AFTER_THE_TARGETS = keywords(
     """WHERE GROUP HAVING WINDOW ORDER LIMIT OFFSET FETCH UNION INTERSECT EXCEPT SET VALUES RETURNING UPDATE
-    SHARE INTO WITH"""
+    SHARE INTO"""
 )
 # Roles, databases and schemas are left unnamed: their names are often a customer's.
 _NAMED_OBJECTS = keywords("TABLE VIEW INDEX SEQUENCE FUNCTION PROCEDURE TRIGGER TYPE DOMAIN EXTENSION")
@@ -67,12 +66,15 @@ def _clauses(statement: Statement) -> list[Clause]:
     clauses = [_command_clause(statement)]
     if verb in _WRAP_A_QUERY:
         for index, word in enumerate(statement.upper):
-            if word in _QUERIES and _may_start_a_query(verb, statement.upper[index - 1]):
+            if word in _QUERIES and _starts_a_wrapped_query(statement, index):
                 return clauses + _query_clauses(statement.tail(index))
     return clauses
 
 
-def _may_start_a_query(verb: str, previous: str) -> bool:
+def _starts_a_wrapped_query(statement: Statement, index: int) -> bool:
+    verb, previous = statement.upper[0], statement.upper[index - 1]
+    if statement.upper[index] in _WRITES and not is_name(statement.word(index + 1)):
+        return False
     return verb == "EXPLAIN" or previous in ("AS", "(") or (verb, previous) == ("DECLARE", "FOR")
 
 
@@ -98,13 +100,13 @@ def _name_from(statement: Statement, index: int) -> list[str]:
     return [statement.tokens[index]] if is_name(statement.word(index)) else []
 
 
-@dataclass(slots=True)
 class _Level:
     """The state inside one pair of brackets."""
 
-    operation: str = ""  # none in a function's arguments, where FROM names no table
-    listing: bool = False  # a comma here is followed by a target
-    expecting: bool = False  # the next name is a target
+    def __init__(self, operation: str = "", listing: bool = False, expecting: bool = False) -> None:
+        self.operation = operation  # none in a function's arguments, where FROM names no table
+        self.listing = listing  # a comma here is followed by a target
+        self.expecting = expecting  # the next name is a target
 
 
 def _query_clauses(statement: Statement) -> list[Clause]:
@@ -128,7 +130,7 @@ def _query_clauses(statement: Statement) -> list[Clause]:
             level.listing = level.expecting = True
         elif level.expecting and word in _BEFORE_A_TARGET:
             continue
-        elif word in _AFTER_THE_TARGETS:
+        elif word in (("WITH", "VALUES") if level.expecting else _AFTER_THE_TARGETS):
             level.listing = level.expecting = False
         elif level.expecting:
             level.expecting = False
