@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -34,8 +35,10 @@ async def _solve_and_link(prefix: Path, specs: list[str], cache: Path) -> None:
 
 
 if __name__ == "__main__":
+    # Rattler's threads can crash an interpreter that is finalising, so leave without finalising.
     try:
         install(Path(sys.argv[1]), sys.argv[2:])
     except Exception as error:
-        print(error)
-        sys.exit(1)
+        print(error, flush=True)
+        os._exit(1)
+    os._exit(0)
