@@ -12,6 +12,7 @@ FRAGMENTS = [
     *[WORD] * 8,
     *[NUMBER] * 2,
     *["'", "' ", " '", " ", ", "] * 3,
+    *[" '\\' ", " '\\', ' ", ' "\\", " '],
     *["''", "\\", "\\\\", "\\'", '"', '" ', '\\"', "`", "` ", " E'", "e", " U&'", " N'", " x'", "_utf8'"],
     *["$", "$$", " $$", "$$ ", " $a$", "$a$ ", "$b$", "$1", "%s", "%(", ")s", "%%", "?", ":", "a", "1", "."],
     *["--", "-- ", "-", "#", "/*", "*/", "/*!", "/*+", "/", "*", "\n", "\r", "\0", "é", "\udc95"],
@@ -68,7 +69,13 @@ def check_no_canary_survives(sql, dialect):
 def private_parts(sql, reading):
     """Each literal and comment."""
     position = 0
+    in_conditional = False
     while position < len(sql):
+        mark = "*/" if in_conditional else "/*!"
+        if reading.runs_conditional_comments and sql.startswith(mark, position):
+            in_conditional = not in_conditional
+            position += len(mark)
+            continue
         length, private = _next_token(sql[position:], reading)
         if private:
             yield sql[position : position + length]
@@ -85,8 +92,6 @@ def _next_token(rest, reading):
         return _quoted_length(rest, reading.backslashes), True
     if re.match(r"#|--([\0- ]|\Z)" if mysql else "--", rest):
         return re.match(r"[^\n\r]*" if postgresql else r"[^\n]*", rest).end(), True
-    if rest.startswith("/*!") and reading.runs_conditional_comments:
-        return 3, False
     if rest.startswith("/*"):
         return _comment_length(rest, nests=postgresql), True
     if postgresql and (tag := re.match(r"\$([A-Za-z_\x80-\uffff][\w\x80-\uffff]*)?\$", rest)):

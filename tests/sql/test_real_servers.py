@@ -21,7 +21,9 @@ def statements(quotes):
 
     def enclosed(pairs):
         opening, closing = chance.choice(pairs)
-        return [opening, *chance.choices(INSIDE, k=chance.randint(1, 4)), closing]
+        inside = chance.choices(INSIDE, k=chance.randint(1, 4))
+        # A first space and a last backslash are what a lexer that guessed the mode would trip on.
+        return [opening, " ", *inside, chance.choice(["", "", "", "\\"]), closing]
 
     for _ in range(2000):
         comment = enclosed(COMMENTS) if chance.random() < 0.3 else []
@@ -29,7 +31,8 @@ def statements(quotes):
 
 
 def check_against(cursor, refusal, quotes, dialect):
-    accepted = whole = 0
+    accepted = 0
+    whole = []
     for sql in statements(quotes):
         try:
             cursor.execute(sql)
@@ -38,9 +41,10 @@ def check_against(cursor, refusal, quotes, dialect):
         text, summary, _ = describe(sql, dialect)
         assert not set(CANARY.findall(str(cursor.fetchall()))) & set(CANARY.findall(text + summary)), sql
         accepted += 1
-        whole += text.endswith("AS last")
+        if "\\" not in sql and cursor.description[-1][0] == "last":
+            whole.append(text.endswith("AS last"))
     assert accepted > 300
-    assert whole > accepted / 2
+    assert sum(whole) > 0.75 * len(whole)  # dropping everything would hide every canary too
 
 
 @pytest.mark.parametrize("conforming", ["on", "off"])

@@ -55,6 +55,7 @@ BY_DIALECT = [
     (MYSQL, "SELECT a # it's\r secret\n, 1--2, b --\tc", "SELECT a \n, ?-?, b"),
     (MYSQL, "SELECT /* a /* b */ 'c */ secret'", "SELECT  ?"),
     (MYSQL, "SELECT /*+ SET_VAR(a = 'b') */ /*!50000 c, */ d", "SELECT   d"),
+    (MYSQL, "SELECT a /*! + 1 */* b", "SELECT a * b"),
     (MYSQL, "SELECT /*! 'a */ secret ' */", "SELECT ..."),
     (MYSQL, "SELECT _utf8mb4'a', _binary 'b', _latin1 0x41", "SELECT ?, _binary ?, _latin1 ?"),
     (MYSQL, "SELECT 2fa, t.1st, 1e3, 3equal FROM 9lives", "SELECT 2fa, t.1st, ?, 3equal FROM 9lives"),
