@@ -4,7 +4,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: help demo test lint bench test-stack test-upstream mysqlclient constraints
+.PHONY: help demo test lint bench test-stack test-upstream mysqlclient constraints dashboard
 
 help:
 	@echo "make demo           run a small application into pool exhaustion and show the report"
@@ -14,6 +14,7 @@ help:
 	@echo "make test-stack     test the Collector, Prometheus and Grafana configuration"
 	@echo "make test-upstream  run the libraries' own test suites under the agent"
 	@echo "make mysqlclient    build mysqlclient, so that make test covers it too"
+	@echo "make dashboard      generate dashboards/pooltrace.json again"
 	@echo "make constraints    pin the dependencies again; ARGS=--upgrade takes newer versions"
 
 inside = PATH="$$PWD/$(<D)/bin:$$PATH" $(<D)/bin/python -m
@@ -37,6 +38,9 @@ test-stack: .venv/.installed
 
 test-upstream: .venv/.installed
 	$(inside) tests.upstream $(ARGS)
+
+dashboard: .venv/.installed
+	$(inside) dashboards.generate
 
 mysqlclient: .venv/.installed
 	.venv/bin/python -m $(install) --group mysqlclient

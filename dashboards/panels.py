@@ -26,13 +26,13 @@ AnyPanel = TypeVar("AnyPanel", timeseries.Panel, stat.Panel, bargauge.Panel, hea
 
 STROKES: dict[str, dict[str, object]] = {
     "area": {
-        "custom.stacking": {"mode": "normal", "group": "A"},
+        "custom.stacking": common.StackingConfig(common.StackingMode.NORMAL, "A"),
         "custom.fillOpacity": 70,
         "custom.lineWidth": 0,
     },
     "solid": {},
-    "dashed": {"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}},
-    "dotted": {"custom.lineStyle": {"fill": "dot", "dash": [0, 10]}},
+    "dashed": {"custom.lineStyle": common.LineStyle("dash", [10, 10])},
+    "dotted": {"custom.lineStyle": common.LineStyle("dot", [0, 10])},
 }
 
 
