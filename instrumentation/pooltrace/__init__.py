@@ -1,0 +1,18 @@
+"""An OpenTelemetry agent for database pools and drivers."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pooltrace.instrumentor import PooltraceInstrumentor
+
+__all__ = ["PooltraceInstrumentor"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, because BaseInstrumentor imports asyncio and ssl.
+    if name == "PooltraceInstrumentor":
+        from pooltrace.instrumentor import PooltraceInstrumentor
+
+        return PooltraceInstrumentor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

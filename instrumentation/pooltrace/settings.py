@@ -1,0 +1,63 @@
+"""The POOLTRACE_* settings. A bad value or an unknown name gives one warning, and the default."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pooltrace.durations import parse_duration
+from pooltrace.faults import warn_once
+
+PREFIX = "POOLTRACE_"
+
+
+@dataclass(frozen=True)
+class Settings:
+    min_span_duration: float = 0.0
+    leak_threshold: float = 30.0
+    export: str = "auto"
+    server_dsn: str | None = field(default=None, repr=False)
+    report_dir: str | None = None  # Set by `pooltrace run` for the processes it starts.
+
+
+def _positive_duration(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError("expected a duration above zero")
+    return seconds
+
+
+def _export_way(text: str) -> str:
+    if text.lower() not in ("auto", "api"):
+        raise ValueError(f"expected auto or api, not {text!r}")
+    return text.lower()
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "min_span_duration": parse_duration,
+    "leak_threshold": _positive_duration,
+    "export": _export_way,
+    "server_dsn": str,
+    "report_dir": str,
+}
+
+
+def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
+    values = {}
+    for variable, typed in environment.items():
+        if not variable.upper().startswith(PREFIX) or variable == f"{PREFIX}ENABLED":
+            continue
+        name = variable[len(PREFIX) :].lower()
+        if name not in _PARSERS or not variable.isupper():
+            known = ", ".join(
+                PREFIX + name.upper() for name in ("enabled", *_PARSERS) if name != "report_dir"
+            )
+            warn_once("pooltrace ignores the unknown setting %r; it knows %s", variable, known)
+        elif text := typed.strip().strip("'\"").strip():
+            try:
+                values[name] = _PARSERS[name](text)
+            except ValueError as error:
+                warn_once("pooltrace uses the default for %s: %s", variable, str(error))
+    return Settings(**values)
+
+
+current = Settings()

@@ -1,0 +1,34 @@
+"""Gives each process its own `service.instance.id`: workers sharing one overwrite each other's series."""
+
+import os
+import sys
+import uuid
+from functools import cache
+
+from opentelemetry.sdk.resources import Resource
+
+import pooltrace_startup
+from pooltrace.telemetry import names, sdk_insides
+
+
+def for_this_process(resource: Resource) -> Resource:
+    """The resource itself where its id is already this process's alone."""
+    given = resource.attributes.get(names.INSTANCE_ID)
+    if given is None:
+        unique = _random_id(os.getpid())
+    elif _is_worker() and given != sdk_insides.instance_id_made_here():
+        unique = f"{given!s}-{os.getpid()}"
+    else:
+        return resource
+    return resource.merge(Resource({names.INSTANCE_ID: unique}))
+
+
+@cache
+def _random_id(_pid: int) -> str:
+    return str(uuid.uuid4())
+
+
+def _is_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    spawned = multiprocessing is not None and multiprocessing.parent_process() is not None
+    return spawned or os.getpid() != pooltrace_startup.FIRST_PID

@@ -1,0 +1,105 @@
+"""Chooses how metrics leave. Counters and gauges are always observable instruments; histograms vary."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from opentelemetry import metrics
+
+from pooltrace import __version__, settings
+from pooltrace.telemetry import names, own_export, sdk_insides
+from pooltrace.telemetry.direct_histograms import DirectHistograms
+from pooltrace.telemetry.public_api import ApiHistograms
+from pooltrace.telemetry.sdk_insides import NotStock
+from pooltrace.telemetry.sources import Observables
+from pooltrace.worker import Worker
+
+Settled = Callable[[], AbstractContextManager[object]]
+
+
+class _Instruments:
+    """What we have put on one provider. Instruments cannot be removed, so they are kept for reuse."""
+
+    def __init__(self, provider: Any, settled: Settled) -> None:
+        self.meter = provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL)
+        self.observables = Observables(self.meter)
+        self.direct = DirectHistograms(self.observables, settled)
+        self.public: ApiHistograms | None = None
+
+
+_instruments: WeakKeyDictionary[Any, _Instruments] = WeakKeyDictionary()
+
+
+def after_fork() -> None:
+    for provider, instruments in _instruments.items():
+        instruments.observables.active = False
+        instruments.direct.start_afresh()
+        sdk_insides.forget_inherited_measurements(provider)
+
+
+class MetricWays:
+    def __init__(self, explicit: Any, settled: Settled) -> None:
+        self._explicit = explicit
+        self._settled = settled
+        self._given: Any = self  # The application's provider, or None; this stands for "not looked yet".
+        self._provider: Any = None
+        self._worker: Worker | None = None
+        self.way: DirectHistograms | ApiHistograms | None = None
+        self.interval = own_export.metric_interval()
+        self.explanation = "off: no provider, and no exporter is configured"
+
+    def watched(self) -> list[tuple[object, str]]:
+        """Attributes whose replacement calls for a new `choose`."""
+        return [] if self._explicit else [(metrics._internal, "_METER_PROVIDER")]
+
+    def choose(self) -> None:
+        given = self._explicit or metrics.get_meter_provider()
+        if type(given).__name__ == "_ProxyMeterProvider":
+            given = None
+        if given is not self._given:
+            self._given = given
+            self._adopt(given)
+        if self._provider is None:
+            return
+        instruments = _instruments[self._provider]
+        self.interval = sdk_insides.collection_interval(self._provider) or self.interval
+        if isinstance(self.way, ApiHistograms):  # Going back would restart every cumulative series.
+            return
+        try:
+            if settings.current.export == "api":
+                raise NotStock("POOLTRACE_EXPORT=api")
+            instruments.direct.attach(sdk_insides.meter_parts(self._provider, instruments.meter))
+            self.way = instruments.direct
+            self.explanation = "direct: " + ("the SDK has stock parts" if given else "there is no provider")
+        except NotStock as reason:
+            instruments.direct.start_afresh()
+            self.way = instruments.public = instruments.public or ApiHistograms(instruments.meter)
+            self.explanation = f"public API: {reason}"
+
+    def _adopt(self, given: Any) -> None:
+        self.stop()
+        self.way = None
+        self._provider = provider = given
+        if given is None:
+            if not (exporters := own_export.make_exporters("metrics")):
+                return
+            self._provider = provider = own_export.meter_provider(exporters)
+        if provider not in _instruments:
+            _instruments[provider] = _Instruments(provider, self._settled)
+        _instruments[provider].observables.active = True
+        interval = self.interval if given is None else float("inf")
+        self._worker = Worker("metrics", interval, getattr(provider, "force_flush", tuple))
+
+    def flush(self, providers_too: bool) -> list[threading.Event]:
+        """`providers_too` is for exits at which the application's provider will not flush itself."""
+        wanted = providers_too or self._given is None
+        return [self._worker.run_soon()] if self._worker is not None and wanted else []
+
+    def stop(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+            self._worker = None
+        if self._provider is not None:
+            _instruments[self._provider].observables.active = False

@@ -1,0 +1,199 @@
+"""The one door through which the model hands over records.
+
+It stays shut, with no thread started and no SDK imported, until the process first uses a database.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.context import Context
+
+from pooltrace.faults import guarded
+from pooltrace.telemetry import buckets, clock, sources
+from pooltrace.telemetry.public_api import ApiHistograms, ApiSpans
+from pooltrace.telemetry.records import Parent
+from pooltrace.telemetry.route import BatchReader, Route
+
+if TYPE_CHECKING:
+    from pooltrace.telemetry.metric_ways import MetricWays
+    from pooltrace.telemetry.span_ways import SpanWays
+
+EXIT_WAIT = 1.8
+_LOCK_WAIT = 2.0
+
+
+class Outlet:
+    def __init__(self) -> None:
+        self.on_first_use: Callable[[], None] = lambda: None
+        self.on_unannounced_fork: Callable[[], None] = lambda: None
+        self.before_flush: Callable[[], None] = lambda: None
+        self.before_shutdown: Callable[[], None] = lambda: None
+        self._providers: tuple[Any, Any] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.spans: SpanWays | None = None
+        self.metrics: MetricWays | None = None
+        self.batch_readers: list[BatchReader] = []  # They see every record, sampled or not.
+        self._pid = 0
+        self._drain_lock = threading.Lock()
+        self._choice_lock = threading.RLock()
+        self._choosing = False
+        self._watched: list[tuple[object, str, object]] = []
+        self._exit_deadline: float | None = None
+        self._route = self._earlier_route = Route(self._drain_lock)
+        self._take(self._route)
+
+    def _take(self, route: Route) -> None:
+        self._earlier_route, self._route = self._route, route
+        self.emit = route.emit
+        self.reserve = route.reserve
+
+    def open(self, tracer_provider: Any, meter_provider: Any) -> None:
+        self._providers = tracer_provider, meter_provider
+
+    def close(self) -> None:
+        self.flush(EXIT_WAIT)
+        self._providers = None
+        for ways in (self.spans, self.metrics):
+            if ways is not None:
+                ways.stop()
+        self._reset()
+
+    def after_fork(self) -> None:
+        if self.metrics is not None:
+            from pooltrace.telemetry.metric_ways import after_fork
+
+            after_fork()
+        buckets.forget_series()
+        sources.dropped.update(spans=0, metrics=0)
+        self._reset()
+
+    def ready(self) -> None:
+        """Notice the first use, a fork, or a change in the application's set-up."""
+        if self._pid != os.getpid():
+            if self._pid:
+                self.on_unannounced_fork()
+            self.choose()
+            return
+        for holder, name, seen in self._watched:
+            if getattr(holder, name, None) is not seen:
+                self.choose()
+                return
+
+    def parent(self, context: Context) -> Parent:
+        self.ready()
+        return self._route.parent(context)
+
+    def choose(self) -> None:
+        with self._choice_lock:
+            if self._providers is not None and not self._choosing:
+                self._choosing = True
+                try:
+                    guarded(self._choose, *self._providers)
+                finally:
+                    self._choosing = False
+                    self._pid = os.getpid()
+
+    def _choose(self, tracer_provider: Any, meter_provider: Any) -> None:
+        from pooltrace.telemetry.metric_ways import MetricWays
+        from pooltrace.telemetry.sdk_insides import FlushRelay
+        from pooltrace.telemetry.span_ways import SpanWays
+
+        first = self.spans is None
+        if self.spans is None or self.metrics is None:
+            self.spans = SpanWays(
+                tracer_provider, FlushRelay(self._flush_spans, self._shut_down), self.catch_up
+            )
+            self.metrics = MetricWays(meter_provider, self._settled)
+            guarded(self.on_first_use)
+        earlier = self.spans.way, self.metrics.way
+        guarded(self.spans.choose)
+        guarded(self.metrics.choose)
+        watched = self.spans.watched() + self.metrics.watched()
+        self._watched = [(holder, name, getattr(holder, name, None)) for holder, name in watched]
+        if first or earlier != (self.spans.way, self.metrics.way):
+            self._take(self._route_for(self.spans, self.metrics))
+            with self._settled():
+                self.spans.hand_over(earlier[0])
+
+    def _route_for(self, spans: "SpanWays", metrics: "MetricWays") -> Route:
+        at_once, in_batches = [], list(self.batch_readers)
+        if isinstance(metrics.way, ApiHistograms):
+            at_once.append(metrics.way.record)
+        elif metrics.way is not None:
+            in_batches.append(buckets.count_records)
+        if isinstance(spans.way, ApiSpans):
+            return Route(
+                self._drain_lock, spans.sampling, spans.way, [*at_once, spans.way.export], in_batches
+            )
+        if spans.way is not None:
+            in_batches.append(spans.way.export_batch)
+        return Route(self._drain_lock, spans.sampling, None, at_once, in_batches)
+
+    @contextmanager
+    def _settled(self) -> Iterator[None]:
+        """Every record so far has been counted and encoded, and no other thread is at it."""
+        lock = self._drain_lock
+        # A signal handler that flushes may have interrupted the lock's holder.
+        locked = lock.acquire(timeout=_LOCK_WAIT)
+        try:
+            if locked:
+                self._earlier_route.drain()
+                self._route.drain()
+            yield
+        finally:
+            if locked:
+                lock.release()
+
+    def drain(self) -> None:
+        with self._settled():
+            clock.follow_wall_clock()
+
+    def catch_up(self) -> None:
+        """Look at the application's set-up in full, and work off the records so far."""
+        self.choose()
+        self.drain()
+
+    def flush(self, timeout: float, providers_too: bool = False) -> bool:
+        if self.spans is None or self.metrics is None:
+            return True
+        self._gather()
+        return _wait(self.spans.flush(providers_too) + self.metrics.flush(providers_too), timeout)
+
+    def flush_at_exit(self, providers_too: bool = False) -> None:
+        self.flush(self._time_left_to_exit(), providers_too)
+
+    def _gather(self) -> None:
+        guarded(self.before_flush)
+        self.catch_up()
+
+    def _flush_spans(self, timeout: float) -> bool:
+        guarded(self._gather)
+        return self.spans is None or _wait(self.spans.flush(providers_too=False), timeout)
+
+    def _shut_down(self) -> None:
+        guarded(self.before_shutdown)
+        self._flush_spans(self._time_left_to_exit())
+        if self.spans is not None:
+            self.spans.shut_down()
+            guarded(self.choose)
+
+    def _time_left_to_exit(self) -> float:
+        """The provider's shutdown and our exit handler share one wait, unless they are far apart."""
+        now = time.monotonic()
+        if self._exit_deadline is None or now > self._exit_deadline + 60:
+            self._exit_deadline = now + EXIT_WAIT
+        return max(self._exit_deadline - now, 0.1)
+
+
+def _wait(events: list[threading.Event], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    return all(event.wait(max(0.0, deadline - time.monotonic())) for event in events)
+
+
+outlet = Outlet()

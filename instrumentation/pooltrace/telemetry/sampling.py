@@ -1,0 +1,19 @@
+"""The SDK's stock samplers, reduced to what they all are: a bound on the low bits of the trace id."""
+
+from typing import NamedTuple
+
+ID_MASK = (1 << 64) - 1
+ALWAYS = 1 << 64
+
+
+class Sampling(NamedTuple):
+    root: int
+    by_parent: tuple[tuple[int, int], tuple[int, int]]  # Indexed by [parent is remote][parent is sampled].
+
+
+def uniform(bound: int) -> Sampling:
+    return Sampling(bound, ((bound, bound), (bound, bound)))
+
+
+FOLLOW_PARENT = Sampling(ALWAYS, ((0, ALWAYS), (0, ALWAYS)))
+NEVER = uniform(0)

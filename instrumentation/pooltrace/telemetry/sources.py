@@ -1,0 +1,56 @@
+"""Where counters and gauges are read from. They are plain numbers until a reader collects them."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
+
+from pooltrace import faults
+from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry.catalogue import Metric
+from pooltrace.telemetry.records import Attributes, Value
+
+Reading = tuple[Attributes, float]
+_Key = tuple[tuple[str, Value], ...]
+
+dropped = {"spans": 0, "metrics": 0}
+
+readers: dict[Metric, Callable[[], Iterable[Reading]]] = {
+    catalogue.AGENT_ERRORS: lambda: [({}, faults.count)],
+    catalogue.AGENT_DROPPED: lambda: [({names.SIGNAL: signal}, lost) for signal, lost in dropped.items()],
+}
+
+# Names of pools that have closed. Their series are reported until they stop changing, and then end.
+ended_pools: Callable[[], Collection[Value]] = tuple
+
+
+class Observables:
+    """Our observable instruments on one meter. The API cannot remove them, so they can be silenced."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.active = False
+        self.collecting_for: Any = None  # The reader, where the direct way can tell.
+        self._reported: dict[tuple[Any, Metric], dict[_Key, float]] = {}
+        for metric in catalogue.METRICS:
+            if metric.kind != "histogram":
+                create = getattr(meter, f"create_observable_{metric.kind}")
+                create(metric.name, [self._callback(metric)], metric.unit, metric.description)
+
+    def _callback(self, metric: Metric) -> Callable[[CallbackOptions], list[Observation]]:
+        return lambda _options: (self.active and faults.guarded(self._observe, metric)) or []
+
+    def _observe(self, metric: Metric) -> list[Observation]:
+        # A pool and the connections made without one can share a name, and so a series.
+        combine: Callable[[tuple[float, float]], float] = max if metric.kind == "gauge" else sum
+        values: dict[_Key, float] = {}
+        for attributes, value in readers.get(metric, tuple)():
+            key = tuple(attributes.items())
+            values[key] = combine((values[key], value)) if key in values else value
+        previous = self._reported.get((self.collecting_for, metric), {})
+        self._reported[self.collecting_for, metric] = values
+        ended = ended_pools()
+        return [
+            Observation(value, attributes)
+            for key, value in values.items()
+            if (attributes := dict(key)).get(names.POOL_NAME, "") not in ended or previous.get(key) != value
+        ]

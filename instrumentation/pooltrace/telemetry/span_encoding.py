@@ -1,0 +1,139 @@
+"""Records to OTLP bytes.
+
+Protobuf lets a message be the concatenation of its fields, in any order. So the protobuf library
+encodes what repeats, once, and each span adds only its ids, times and numbers, which have fixed widths.
+"""
+
+import random
+import struct
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, SpanFlags, Status
+
+from pooltrace import __version__
+from pooltrace.telemetry import clock, names
+from pooltrace.telemetry.records import Attributes, Parent, Record, Shape, Value
+
+_LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
+_REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_FLAGS = {remote: Span(flags=_REMOTE if remote else _LOCAL).SerializeToString() for remote in (False, True)}
+_VALUE_FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
+
+# Tags, with lengths where the field has one.
+_TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", b"\x39", b"\x41"
+_RESOURCE_SPANS, _SCOPE_SPANS, _SPAN = b"\x0a", b"\x12", b"\x12"
+
+_pack_id_and_times = struct.Struct("<2sQcQcQ").pack
+_pack_parent_id = struct.Struct(">2sQ").pack
+_SCOPE = ScopeSpans(
+    scope=InstrumentationScope(name=names.SCOPE, version=__version__), schema_url=names.SCHEMA_URL
+).SerializeToString()
+
+
+def _length(size: int) -> bytes:
+    """A protobuf varint."""
+    return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + _length(size >> 7)
+
+
+class _SpanHeaders(dict[int, bytes]):
+    def __missing__(self, size: int) -> bytes:
+        return self.setdefault(size, _SPAN + _length(size))
+
+
+_headers = _SpanHeaders()
+
+
+def _key_value(key: str, value: Value) -> KeyValue:
+    fields: dict[str, Any] = {_VALUE_FIELDS[type(value)]: value}
+    return KeyValue(key=key, value=AnyValue(**fields))
+
+
+def _attribute(key: str, value: Value) -> bytes:
+    return Span(attributes=[_key_value(key, value)]).SerializeToString()
+
+
+_common_attribute = lru_cache(maxsize=2048, typed=True)(_attribute)
+
+
+def _parent_fields(parent: Parent) -> bytes:
+    fields = _TRACE_ID + parent.trace_id.to_bytes(16, "big") + _FLAGS[parent.remote]
+    if parent.span_id:
+        fields += _pack_parent_id(_PARENT_ID, parent.span_id)
+    if parent.state:
+        fields += Span(trace_state=parent.state.to_header()).SerializeToString()
+    parent.wire = fields
+    return fields
+
+
+class SpanEncoder:
+    def __init__(self, value_limit: int | None, event_limit: int | None) -> None:
+        self._random_bits = random.Random().getrandbits  # The global generator is the application's.
+        self._value_limit = value_limit
+        self._event_limit = event_limit
+
+    def encode(self, records: Iterable[Record]) -> tuple[bytes, int]:
+        """The sampled records as repeated `ScopeSpans.spans` fields, and how many they are."""
+        parts: list[bytes] = []
+        offset = clock.offset_ns
+        random_bits = self._random_bits
+        for shape, parent, start, end, _, count, seconds in records:
+            if not parent.sampled or end - start < shape.shortest:
+                continue
+            template = shape.template
+            if template is None or template[0] is not self:
+                template = shape.template = self._template(shape, end)
+            _, fixed, pack_seconds, slots = template
+            if count is not None:
+                fixed += _common_attribute(shape.count_key, count)
+            if seconds is not None:
+                slots[1::2] = seconds
+                fixed += pack_seconds(*slots)
+            own_id = parent.own_id
+            span_id = int.from_bytes(own_id.to_bytes(8, "big"), "little") if own_id else random_bits(64) or 1
+            variable = (parent.wire or _parent_fields(parent)) + _pack_id_and_times(
+                _SPAN_ID, span_id, _START, int(start * 1e9) + offset, _END, int(end * 1e9) + offset
+            )
+            parts += (_headers[len(variable) + len(fixed)], variable, fixed)
+        return b"".join(parts), len(parts) // 3
+
+    def _template(
+        self, shape: Shape, end: float
+    ) -> tuple["SpanEncoder", bytes, Callable[..., bytes], list[Any]]:
+        span = Span(
+            name=shape.name,
+            kind=Span.SPAN_KIND_CLIENT if shape.phase in names.CLIENT_PHASES else Span.SPAN_KIND_INTERNAL,
+            status=Status(code=Status.STATUS_CODE_ERROR if shape.failed else Status.STATUS_CODE_UNSET),
+        )
+        for name, attributes in shape.events:  # Only shapes that are used once have events.
+            pairs = [_key_value(key, value) for key, value in _cut(attributes, self._event_limit)]
+            span.events.add(name=name, time_unix_nano=clock.wall_ns(end), attributes=pairs)
+        for other in shape.links:
+            span.links.add(
+                trace_id=other.trace_id.to_bytes(16, "big"),
+                span_id=(other.own_id or other.span_id).to_bytes(8, "big"),
+                flags=_REMOTE if other.remote else _LOCAL,
+            )
+        fixed = span.SerializeToString() + b"".join(
+            (_attribute if key == names.QUERY_TEXT else _common_attribute)(key, value)
+            for key, value in _cut(shape.attributes, self._value_limit)
+        )
+        # A double is the last eight bytes of its attribute.
+        prefixes = [_common_attribute(key, 1.0)[:-8] for key in shape.seconds_keys]
+        layout = struct.Struct("<" + "".join(f"{len(prefix)}sd" for prefix in prefixes))
+        return self, fixed, layout.pack, [slot for prefix in prefixes for slot in (prefix, 0.0)]
+
+
+def _cut(attributes: Attributes, limit: int | None) -> Iterable[tuple[str, Value]]:
+    if limit is None:
+        return attributes.items()
+    return [(key, value[:limit] if isinstance(value, str) else value) for key, value in attributes.items()]
+
+
+def export_request(resource: ResourceSpans, encoded_spans: list[bytes]) -> bytes:
+    """A whole `ExportTraceServiceRequest` around the output of `SpanEncoder.encode`."""
+    size = len(_SCOPE) + sum(map(len, encoded_spans))
+    head = resource.SerializeToString() + _SCOPE_SPANS + _length(size)
+    return b"".join([_RESOURCE_SPANS, _length(len(head) + size), head, _SCOPE, *encoded_spans])
