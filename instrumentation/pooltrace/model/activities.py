@@ -1,0 +1,45 @@
+"""What a caller can be spending time on, and the states that a connection can be in."""
+
+from typing import Protocol
+
+ACTIVITIES = (
+    "executor_queue",
+    "pool_wait",
+    "connect",
+    "health_check",
+    "execute",
+    "read",
+    "commit",
+    "release",
+    "idle_in_transaction",
+    "idle_held",
+)
+# Indexes into lists of seconds. UNCOUNTED takes the time in which a connection is nobody's.
+(
+    EXECUTOR_QUEUE,
+    POOL_WAIT,
+    CONNECT,
+    HEALTH_CHECK,
+    EXECUTE,
+    READ,
+    COMMIT,
+    RELEASE,
+    IDLE_IN_TRANSACTION,
+    IDLE_HELD,
+    UNCOUNTED,
+) = range(len(ACTIVITIES) + 1)
+
+# Numbered as libpq numbers them, so that its drivers need no translation.
+STATES = ("idle", "active", "in_transaction", "aborted", "broken")
+IDLE, ACTIVE, IN_TRANSACTION, ABORTED, BROKEN = range(len(STATES))
+
+
+def no_seconds() -> list[float]:
+    return [0.0] * (UNCOUNTED + 1)
+
+
+class InProgress(Protocol):
+    """Something whose time since `since` has not been added to any total yet."""
+
+    activity: int
+    since: float

@@ -1,0 +1,250 @@
+"""One borrow, from asking the pool to giving the connection back: the acquire, lease and release spans."""
+
+from _thread import get_ident
+
+from opentelemetry.context import Context, get_current
+
+from pooltrace.model import leaks
+from pooltrace.model.activities import (
+    BROKEN,
+    HEALTH_CHECK,
+    IDLE,
+    IDLE_HELD,
+    IDLE_IN_TRANSACTION,
+    POOL_WAIT,
+    RELEASE,
+    STATES,
+    UNCOUNTED,
+)
+from pooltrace.model.callers import current_parent
+from pooltrace.model.errors import type_name
+from pooltrace.model.pools import Pool
+from pooltrace.model.scopes import leave, scope
+from pooltrace.model.sessions import Session, postponed
+from pooltrace.model.sites import Site
+from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.records import Parent, Shape, Value
+
+# Every acquire is pending for an instant; only one that took this long counts towards the peak.
+_REAL_WAIT = 0.001
+_SLOW_CHECK = 0.01
+
+Split = tuple[float, float, float, float]  # Held, database, idle in a transaction, idle outside one.
+Child = tuple[Shape, float, float, int | None]
+
+
+class Lease:
+    __slots__ = (
+        "activity",
+        "children",
+        "context",
+        "failed_checks",
+        "granted_at",
+        "idle_before",
+        "inside",
+        "parent",
+        "place",
+        "pool",
+        "session",
+        "since",
+        "site",
+        "start",
+        "task",
+        "thread",
+        "token",
+    )
+    session: Session
+    granted_at: float
+    idle_before: tuple[float, float]
+    place: Parent  # Of the lease span.
+
+    def __init__(self, pool: Pool, site: Site | None, task: str | None = None) -> None:
+        """The caller asks the pool for a connection."""
+        self.context: Context | None = get_current()
+        self.parent = current_parent(self.context, pool.account)
+        self.inside: Parent | None = None  # Set where the lease is the root of its trace.
+        self.pool = pool
+        self.site = site
+        self.task = task
+        self.thread = get_ident()
+        self.children: tuple[Child, ...] = ()
+        self.failed_checks = 0
+        self.activity = POOL_WAIT
+        self.token = scope.set(self)
+        self.start = self.since = now()
+        pool.waiting.add(self)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self in self.pool.waiting
+
+    def switch(self, activity: int, moment: float) -> None:
+        before, since = self.activity, self.since
+        self.since = moment
+        self.activity = activity
+        self.pool.account.seconds[before] += moment - since
+
+    def begin_check(self) -> float:
+        self.switch(HEALTH_CHECK, start := now())
+        return start
+
+    def end_check(self, start: float, session: Session | None, error: BaseException | None) -> None:
+        self.switch(POOL_WAIT, end := now())
+        attributes: dict[str, Value] = dict(self.pool.attributes)
+        if error is not None:
+            attributes[names.ERROR_TYPE] = type_name(error)
+        if isinstance(error, Exception):
+            self.failed_checks += 1
+            check_failed(self.pool, session)
+        if error is not None or end - start >= _SLOW_CHECK:
+            self.add_child(Shape("health_check", self.pool.account, attributes), start, end, None)
+
+    def add_child(self, shape: Shape, start: float, end: float, backend_id: int | None) -> None:
+        # Only when the acquire ends is it known which trace they belong to.
+        self.children += ((shape, start, end, backend_id),)
+
+    def stop_waiting(self) -> float:
+        moment = now()
+        pool, account = self.pool, self.pool.account
+        if moment - self.start > _REAL_WAIT:
+            account.pending_peak = max(account.pending_peak, len(pool.waiting))
+        pool.waiting.discard(self)
+        account.seconds[self.activity] += moment - self.since
+        leave(self.token)
+        del self.token
+        return moment
+
+    def granted(self, session: Session) -> None:
+        self.granted_at = moment = self.stop_waiting()
+        pool = self.pool
+        if session.lease is not None:  # Its return escaped the hooks.
+            session.lease.end(session.state)
+        if session.pool is not pool:
+            session.move_to(pool)
+        parent = self.place = self.parent
+        if not parent.trace_id:
+            self.place = outlet.reserve(pool.lease_shape(self.site), parent, self.start)
+            parent = self.parent = self.inside = self.place.inside()
+        self.session = session
+        session.lease = self
+        session.context, self.context = self.context, None
+        session.parent = parent
+        session.muted = session.failed_check = False
+        session.last_statement = session.session_state_since = session.transaction_since = None
+        session.state = IDLE
+        session.switch(IDLE_HELD, moment)
+        self.idle_before = session.seconds[IDLE_IN_TRANSACTION], session.seconds[IDLE_HELD]
+        pool.leases[self] = False
+        if len(pool.leases) > pool.account.used_peak:
+            pool.account.used_peak = len(pool.leases)
+        self.report_acquire(pool.acquire_shape, parent, moment)
+
+    def report_acquire(self, shape: Shape, parent: Parent, end: float) -> None:
+        if self.children or not parent.trace_id:
+            if shape.shortest > 0:
+                shape = shape.variant({}, shortest=0.0)
+            parent = outlet.reserve(shape, parent, self.start)
+            inside = parent.inside()
+            for child, start, child_end, backend_id in self.children:
+                outlet.emit((child, inside, start, child_end, child_end - start, backend_id, None))
+            self.children = ()
+        outlet.emit((shape, parent, self.start, end, end - self.start, None, None))
+
+    def split(self, moment: float) -> Split:
+        session = self.session
+        in_transaction = session.seconds[IDLE_IN_TRANSACTION] - self.idle_before[0]
+        outside = session.seconds[IDLE_HELD] - self.idle_before[1]
+        if session.activity == IDLE_HELD:
+            outside += moment - session.since
+        elif session.activity == IDLE_IN_TRANSACTION:
+            in_transaction += moment - session.since
+        held = moment - self.granted_at
+        database = held - in_transaction - outside
+        return held, database if database > 1e-9 else 0.0, in_transaction, outside
+
+    def report(
+        self, end: float, split: Split, marks: dict[str, Value] | None = None, **changes: object
+    ) -> None:
+        shape = self.pool.lease_shapes.get(self.site) or self.pool.lease_shape(self.site)
+        if self.session.session_state_since is not None:
+            marks = {**(marks or {}), names.LEASE_SESSION_STATE: True}
+        if marks:
+            shape = shape.variant(marks, **changes)
+        start = self.granted_at if self.inside is None else self.start
+        outlet.emit((shape, self.place, start, end, split[0], self.session.backend_id, split))
+
+    def _let_go(self, moment: float) -> bool:
+        """Detach from the session and the pool, and say whether the lease was overdue."""
+        session = self.session
+        session.lease = session.context = session.transaction_since = None
+        session.muted = True
+        session.switch(UNCOUNTED, moment)
+        overdue = self.pool.leases.pop(self, False)
+        if session.is_closed:
+            session.retire()
+        if self.pool.is_closed:
+            self.pool.leave_if_done()
+        return overdue
+
+    def end(self, state: int) -> Shape:
+        """The connection is no longer the caller's. Returns the shape for a release span."""
+        session, pool = self.session, self.pool
+        if session.reads or session.pipelined:
+            session.finish_results()
+        session.results.clear()
+        self.since = moment = now()
+        split = self.split(moment)
+        release = pool.release_shape
+        if state != IDLE:
+            pool.account.count(catalogue.DIRTY_RETURNS, STATES[state])
+            release = release.variant({names.RELEASE_DIRTY: STATES[state]}, shortest=0.0)
+        if not self._let_go(moment):
+            self.report(moment, split)
+        else:
+            leaks.came_back(self, moment, split)
+            release = release.variant(
+                {names.LEASE_LEAK: "returned", names.LEASE_HELD: split[0]}, shortest=0.0
+            )
+        session.state = state
+        if state == BROKEN:
+            session.closed("broken")
+        return release
+
+    def begin_release(self, state: int) -> Shape:
+        shape = self.end(state)
+        self.activity = RELEASE
+        self.pool.account.in_progress.add(self)
+        return shape
+
+    def end_release(self, shape: Shape, error: BaseException | None) -> None:
+        """By now another caller may have the session, so this leaves it alone."""
+        end, start, account = now(), self.since, self.pool.account
+        account.in_progress.discard(self)
+        account.seconds[RELEASE] += end - start
+        if error is not None:
+            shape = shape.variant({names.ERROR_TYPE: type_name(error)}, shortest=0.0)
+        outlet.emit((shape, self.parent, start, end, 0.0, None, None))
+
+    def abandon(self, slot_lost: bool) -> None:
+        """Collected without being returned. Safe inside the garbage collector."""
+        moment = now()
+        split = self.split(moment)
+        if slot_lost:
+            self.pool.lost.append(self)
+        overdue = self._let_go(moment)
+        self.pool.account.count(catalogue.LEAKS, "collected")
+        postponed.append(lambda: leaks.collected(self, moment, split, overdue))
+
+
+def check_failed(pool: Pool, session: Session | None) -> None:
+    pool.account.count(catalogue.VALIDATION_FAILURES)
+    if session is not None:
+        session.failed_check = True
+
+
+def waiting_lease() -> Lease | None:
+    """The acquire that the calling code runs inside."""
+    lease = scope.get()
+    return lease if type(lease) is Lease and lease.is_waiting else None

@@ -1,0 +1,80 @@
+"""Finds the application's line behind a call, past the frames of libraries and frameworks."""
+
+import os
+import sys
+from types import CodeType, FrameType
+
+from pooltrace.model.targets import exportable
+from pooltrace.telemetry import names
+from pooltrace.telemetry.records import Value
+
+_PASSED_THROUGH = {
+    *("pooltrace", "wrapt", "opentelemetry", "sentry_sdk", "ddtrace"),
+    *("psycopg", "psycopg_pool", "psycopg2", "asyncpg", "pymysql", "MySQLdb", "aiomysql"),
+    *("sqlalchemy", "sqlmodel", "flask_sqlalchemy", "django", "rest_framework"),
+    *("asgiref", "anyio", "starlette", "fastapi", "greenlet", "gevent"),
+}
+# Beyond the event loop lies only the line that started it.
+_EVENT_LOOP = ("asyncio.events", "asyncio.base_events", "asyncio.runners")
+_STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_MAX_CACHED = 4096
+
+_APPLICATION, _LIBRARY, _END = range(3)
+
+
+class Site:
+    __slots__ = ("_code", "attributes", "label")
+
+    def __init__(self, frame: FrameType) -> None:
+        self._code: CodeType = frame.f_code  # Its id is in the cache's key, so it has to stay alive.
+        path, line = frame.f_code.co_filename, frame.f_lineno or 0
+        function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+        self.label = exportable(f"{os.path.basename(path)}:{line}")
+        self.attributes: dict[str, Value] = {
+            names.CODE_FILE: exportable(path[-200:]),
+            names.CODE_LINE: line,
+            names.CODE_FUNCTION: exportable(f"{frame.f_globals.get('__name__')}.{function}"),
+        }
+
+
+_roles: dict[str, int] = {}
+_sites: dict[tuple[int, int], Site] = {}
+
+
+def call_site() -> Site | None:
+    frame: FrameType | None = sys._getframe(2)
+    crossed_greenlet = False
+    while True:
+        while frame is not None:
+            code = frame.f_code
+            role = _roles.get(code.co_filename)
+            if role is None:
+                role = _role_of(frame)
+            if role == _APPLICATION:
+                return _sites.get((id(code), frame.f_lasti)) or _new_site(frame)
+            if role == _END:
+                return None
+            frame = frame.f_back
+        # SQLAlchemy runs its async calls in a greenlet, whose stack stops short of the caller.
+        if crossed_greenlet or "greenlet" not in sys.modules:
+            return None
+        frame = getattr(sys.modules["greenlet"].getcurrent().parent, "gr_frame", None)
+        crossed_greenlet = True
+
+
+def _role_of(frame: FrameType) -> int:
+    path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+    standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path
+    role = _LIBRARY if standard or module.partition(".")[0] in _PASSED_THROUGH else _APPLICATION
+    if module in _EVENT_LOOP:
+        role = _END
+    # Generated code shares names such as "<string>" among its authors.
+    if path != "<string>" and len(_roles) < _MAX_CACHED:
+        _roles[path] = role
+    return role
+
+
+def _new_site(frame: FrameType) -> Site:
+    if len(_sites) >= _MAX_CACHED:
+        _sites.clear()
+    return _sites.setdefault((id(frame.f_code), frame.f_lasti), Site(frame))
