@@ -4,6 +4,7 @@ import pytest
 
 from pooltrace.throwaway.mysql import throwaway_mysql
 from pooltrace.throwaway.postgres import throwaway_postgres
+from tests.support.agent import running_agent
 from tests.support.receiver import Receiver
 
 WITHOUT_MYSQLCLIENT = (
@@ -54,3 +55,9 @@ def mysql():
 def receiver():
     with Receiver() as started:
         yield started
+
+
+@pytest.fixture
+def agent(receiver):
+    with running_agent(receiver) as running:
+        yield running

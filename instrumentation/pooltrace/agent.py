@@ -1,0 +1,128 @@
+"""Switches the agent on and off, and sees it through a process's life: first use, forks and exit."""
+
+import atexit
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import pooltrace_startup
+from pooltrace import faults, settings
+from pooltrace.faults import guarded
+from pooltrace.hooks.patching import unpatch_all
+from pooltrace.model import readings, upkeep
+from pooltrace.telemetry.outlet import outlet
+from pooltrace.worker import Worker
+
+hooked: dict[str, str | None] = {}  # By library: None, or why it was skipped.
+
+_active = False
+_upkeep: Worker | None = None
+_probe: Any = None  # With POOLTRACE_SERVER_DSN.
+_recorder: Any = None  # Under `pooltrace run`.
+
+
+def is_active() -> bool:
+    return _active
+
+
+def activate_once() -> None:
+    if not _active:
+        activate()
+
+
+def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
+    """A second call patches nothing twice, but explicit providers take over."""
+    global _active
+    if _active and tracer_provider is None and meter_provider is None:
+        return
+    if _active:
+        _close_outlet()
+    else:
+        settings.current = settings.read_settings()
+        disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+        if disabled and not settings.current.report_dir:
+            return
+    _active = True
+    outlet.open(tracer_provider, meter_provider)
+    for library in pooltrace_startup.DATABASE_HOOKS:
+        pooltrace_startup.when_imported(library, _hook)
+
+
+def deactivate() -> None:
+    global _active
+    pooltrace_startup.forget_imports()
+    if _active:
+        _active = False
+        unpatch_all()
+        hooked.clear()
+        _close_outlet()
+        upkeep.forget_everything(keep_counters=True)
+
+
+def _close_outlet() -> None:
+    outlet.close()
+    for running in (_upkeep, _probe):
+        if running is not None:
+            running.stop()
+
+
+def _hook(library: str) -> None:
+    try:
+        import_module(f"pooltrace.hooks.{pooltrace_startup.DATABASE_HOOKS[library]}").install()
+        hooked[library] = None
+    except Exception as error:
+        hooked[library] = f"{type(error).__name__}: {error}"
+        faults.warn_once("pooltrace cannot hook this version of %s: %s", library, hooked[library])
+
+
+def _on_first_use() -> None:
+    global _upkeep, _probe, _recorder
+    _probe = _recorder = None
+    if dsn := settings.current.server_dsn:
+        _probe = guarded(lambda: import_module("pooltrace.diagnosis.probe").ServerProbe(dsn))
+    if folder := settings.current.report_dir:
+        _recorder = import_module("pooltrace.diagnosis.recorder").Recorder(folder, _probe)
+        outlet.batch_readers.append(_recorder.read)
+    _upkeep = Worker("upkeep", upkeep.interval(), _tick)
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+        # Its forked children leave through os._exit, past atexit and the providers' own handlers.
+        import_module("multiprocessing.util").Finalize(None, finish, (True,), exitpriority=-100)
+
+
+def _tick() -> None:
+    upkeep.tick(outlet.metrics.interval if outlet.metrics else 0.0)
+    outlet.catch_up()
+    if _recorder is not None:
+        _recorder.save()
+
+
+def finish(providers_too: bool = False) -> None:
+    """The process is about to end."""
+    if _active:
+        guarded(upkeep.before_exit)
+        if _recorder is not None:
+            guarded(outlet.drain)
+            guarded(_recorder.save)
+        guarded(outlet.flush_at_exit, providers_too)
+
+
+def _after_fork() -> None:
+    global _probe, _recorder
+    if _probe is not None:
+        guarded(_probe.after_fork)
+    _probe = _recorder = None
+    faults.count = 0
+    guarded(upkeep.forget_everything, keep_counters=False)
+    guarded(outlet.after_fork)
+
+
+readings.publish()
+outlet.on_first_use = _on_first_use
+outlet.on_unannounced_fork = _after_fork  # uWSGI forks without running Python's hooks.
+outlet.before_flush = upkeep.before_flush
+outlet.before_shutdown = upkeep.before_exit
+atexit.register(finish)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,23 @@
+"""What the drivers built on libpq have in common."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pooltrace.model.targets import Target, intended_target
+
+SYSTEM = "postgresql"
+
+
+def target_of_settings(settings: Mapping[str, Any]) -> Target:
+    def setting(*keys: str) -> Any:
+        variables = {"host": "PGHOST", "port": "PGPORT", "dbname": "PGDATABASE", "user": "PGUSER"}
+        given = (settings.get(key) or os.environ.get(variables.get(key, "PGHOSTADDR")) for key in keys)
+        return next(filter(None, given), None)
+
+    host = setting("host", "hostaddr")
+    return intended_target(SYSTEM, host, setting("port") or (host and 5432), setting("dbname", "user"))
+
+
+def target_of_connection(info: Any) -> Target:
+    return Target(SYSTEM, info.host or None, int(info.port or 5432), info.dbname)

@@ -1,0 +1,147 @@
+"""Wrappers for calls that do their work later: generators of rows, and blocks such as COPY."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from typing import Any
+
+from pooltrace.faults import guarded
+from pooltrace.hooks.fetching import Fetching
+from pooltrace.hooks.patching import Begin, End, Function, disguised
+from pooltrace.model.reads import NO_READ
+
+
+class _Stream:
+    """The statement lasts until its first row; taking the rows is its read."""
+
+    def __init__(self, cursor: Any, begin: Callable[[], Any], end: End, fetching: Fetching) -> None:
+        self._cursor = cursor
+        self._end = end
+        self._fetching = fetching
+        self._call = guarded(begin)
+        self._read = NO_READ
+        self._entered = 0.0
+
+    def before_row(self) -> None:
+        if self._read is not NO_READ:
+            self._entered = self._read.enter()
+
+    def after_row(self, error: BaseException | None) -> None:
+        ended = isinstance(error, StopIteration | StopAsyncIteration)
+        if self._call is not None:
+            call, self._call = self._call, None
+            guarded(self._end, call, self._cursor, None, None if ended else error)
+            if error is None or ended:
+                self._read = self._fetching.find(self._cursor)
+                self.before_row()
+        if self._read is not NO_READ:
+            self._read.leave(self._entered, error is None)
+            if error is not None:
+                guarded(self._fetching.failed, self._read, self._cursor, error)
+
+    def closed(self) -> None:
+        """Abandoning a stream cancels its query, and that takes time too."""
+        if self._read is not NO_READ:
+            self._read.leave(self._entered, 0)
+            guarded(self._fetching.stopped, self._read, self._cursor)
+
+
+def streamed(original: Function, begin: Begin, end: End, fetching: Fetching) -> Any:
+    """For a cursor's generator method that runs a statement and yields its rows."""
+
+    def rows(inner: Generator[Any, None, None], start: Callable[[], _Stream]) -> Iterator[Any]:
+        stream = start()
+        try:
+            while True:
+                stream.before_row()
+                try:
+                    row = next(inner)
+                except BaseException as error:
+                    stream.after_row(error)
+                    if isinstance(error, StopIteration):
+                        return
+                    raise
+                stream.after_row(None)
+                yield row
+        finally:
+            stream.before_row()
+            inner.close()
+            stream.closed()
+
+    async def await_rows(
+        inner: AsyncGenerator[Any, None], start: Callable[[], _Stream]
+    ) -> AsyncIterator[Any]:
+        stream = start()
+        step = _first_step_unseen_by_the_loop(inner)
+        try:
+            while True:
+                stream.before_row()
+                try:
+                    row = await step
+                except BaseException as error:
+                    stream.after_row(error)
+                    if isinstance(error, StopAsyncIteration):
+                        return
+                    raise
+                stream.after_row(None)
+                yield row
+                step = anext(inner)
+        finally:
+            stream.before_row()
+            await inner.aclose()
+            stream.closed()
+
+    outer: Function = await_rows if inspect.isasyncgenfunction(original) else rows
+    outer.__name__, outer.__qualname__ = original.__name__, original.__qualname__
+
+    def wrapper(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+        inner = original(cursor, *args, **kwargs)
+        return outer(inner, lambda: _Stream(cursor, lambda: begin(cursor, args, kwargs), end, fetching))
+
+    return disguised(wrapper, original)
+
+
+def _first_step_unseen_by_the_loop(generator: AsyncGenerator[Any, None]) -> Any:
+    """The outer generator closes this one. If the event loop knew of it, both would try at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return anext(generator)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def as_block(original: Function, begin: Begin, end: End) -> Function:
+    """For a method that returns a context manager: the whole block is the call."""
+
+    @contextlib.contextmanager
+    def timed(instance: Any, args: Any, kwargs: Any) -> Iterator[None]:
+        state = guarded(begin, instance, args, kwargs)
+        try:
+            yield
+        except BaseException as error:
+            if state is not None:
+                guarded(end, state, instance, None, error)
+            raise
+        if state is not None:
+            guarded(end, state, instance, None, None)
+
+    @contextlib.contextmanager
+    def block(inner: Any, timing: Any) -> Iterator[Any]:
+        with timing, inner as value:
+            yield value
+
+    @contextlib.asynccontextmanager
+    async def await_block(inner: Any, timing: Any) -> AsyncIterator[Any]:
+        with timing:
+            async with inner as value:
+                yield value
+
+    @functools.wraps(original)
+    def wrapper(instance: Any, *args: Any, **kwargs: Any) -> Any:
+        inner = original(instance, *args, **kwargs)
+        return (await_block if hasattr(inner, "__aenter__") else block)(inner, timed(instance, args, kwargs))
+
+    return wrapper
