@@ -60,7 +60,8 @@ def _load_agent(_module: str) -> None:
 
 def when_imported(module: str, callback: "Callable[[str], None]") -> None:
     """Call back once `module` has been imported, at once if it has. Replaces an earlier callback."""
-    if sys.modules.get(module) is not None:
+    # One library may import another, and so bring the agent in while it is only half there itself.
+    if sys.modules.get(module) is not None and module not in _watcher.loading:
         _watcher.callbacks.pop(module, None)
         callback(module)
         return
@@ -76,6 +77,7 @@ def forget_imports() -> None:
 class _ImportWatcher:
     def __init__(self) -> None:
         self.callbacks: dict[str, Callable[[str], None]] = {}
+        self.loading: set[str] = set()
         self._asking: set[str] = set()
 
     def find_spec(
@@ -106,7 +108,11 @@ class _NotifyingLoader:
     def exec_module(self, module: "ModuleType") -> None:
         if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
             module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        _watcher.loading.add(self._name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _watcher.loading.discard(self._name)
         if callback := _watcher.callbacks.pop(self._name, None):
             callback(self._name)
 
