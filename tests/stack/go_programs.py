@@ -42,4 +42,4 @@ def go_programs(module):
 
 
 def find_go():
-    return shutil.which("go") or conda_programs("go-nocgo>=1.26.7") / "go"
+    return shutil.which("go") or conda_programs("go-nocgo>=1.26") / "go"
