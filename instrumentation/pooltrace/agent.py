@@ -10,9 +10,17 @@ import pooltrace_startup
 from pooltrace import faults, settings
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import unpatch_all
-from pooltrace.model import readings, upkeep
+from pooltrace.model import executors, loops, readings, upkeep
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.worker import Worker
+
+# Like `DATABASE_HOOKS`, but importing one of these does not load the agent.
+QUEUE_HOOKS = {
+    "asyncio": "event_loops",
+    "concurrent.futures.thread": "thread_pools",
+    "anyio._backends._asyncio": "anyio",
+    "asgiref.sync": "asgiref",
+}
 
 hooked: dict[str, str | None] = {}  # By library: None, or why it was skipped.
 
@@ -24,6 +32,10 @@ _recorder: Any = None  # Under `pooltrace run`.
 
 def is_active() -> bool:
     return _active
+
+
+def all_hooks() -> dict[str, str]:
+    return pooltrace_startup.DATABASE_HOOKS | QUEUE_HOOKS
 
 
 def activate_once() -> None:
@@ -45,7 +57,7 @@ def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
             return
     _active = True
     outlet.open(tracer_provider, meter_provider)
-    for library in pooltrace_startup.DATABASE_HOOKS:
+    for library in all_hooks():
         pooltrace_startup.when_imported(library, _hook)
 
 
@@ -57,7 +69,13 @@ def deactivate() -> None:
         unpatch_all()
         hooked.clear()
         _close_outlet()
-        upkeep.forget_everything(keep_counters=True)
+        _forget(keep_counters=True)
+
+
+def _forget(keep_counters: bool) -> None:
+    upkeep.forget_everything(keep_counters)
+    executors.forget()
+    loops.forget()
 
 
 def _close_outlet() -> None:
@@ -69,7 +87,7 @@ def _close_outlet() -> None:
 
 def _hook(library: str) -> None:
     try:
-        import_module(f"pooltrace.hooks.{pooltrace_startup.DATABASE_HOOKS[library]}").install()
+        import_module(f"pooltrace.hooks.{all_hooks()[library]}").install()
         hooked[library] = None
     except Exception as error:
         hooked[library] = f"{type(error).__name__}: {error}"
@@ -114,11 +132,13 @@ def _after_fork() -> None:
         guarded(_probe.after_fork)
     _probe = _recorder = None
     faults.count = 0
-    guarded(upkeep.forget_everything, keep_counters=False)
+    guarded(_forget, keep_counters=False)
     guarded(outlet.after_fork)
 
 
 readings.publish()
+executors.publish()
+loops.publish()
 outlet.on_first_use = _on_first_use
 outlet.on_unannounced_fork = _after_fork  # uWSGI forks without running Python's hooks.
 outlet.before_flush = upkeep.before_flush

@@ -1,0 +1,81 @@
+"""ThreadPoolExecutor, and so `asyncio.to_thread` and `run_in_executor`.
+
+The seam is the work item, not `submit`: the callable stays as it is, and we are in no traceback.
+"""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from concurrent.futures import thread
+from typing import Any
+
+from pooltrace.faults import swallow
+from pooltrace.hooks.patching import Function, patch
+from pooltrace.model.executors import Load, Work, executors, new_executor
+from pooltrace.model.sites import Site
+
+
+class FromSite(functools.partial[Any]):
+    """A library's own function, marked with the application's line that it is submitted for."""
+
+    site: Site | None
+
+
+def install() -> None:
+    hook_work_items(thread._WorkItem, thread.ThreadPoolExecutor, _threads_allowed)
+
+
+def _threads_allowed(executor: Any) -> int:
+    return 0 if executor._shutdown else int(executor._max_workers)
+
+
+def hook_work_items(item_class: type, executor_class: type, threads_allowed: Callable[[Any], int]) -> None:
+    def read_load(owner: Any) -> Load:
+        # The queue's own size includes cancelled work.
+        known = executors.get(id(owner))
+        items = [task() for task in known.tasks.copy()] if known else []
+        unfinished = [item.future for item in items if item is not None and not item.future.done()]
+        active = sum(future.running() for future in unfinished)
+        return Load(len(unfinished) - active, active, max(active, threads_allowed(owner)))
+
+    def stamping(original: Function) -> Function:
+        @functools.wraps(original)
+        def __init__(item: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(item, *args, **kwargs)
+            try:
+                # An item is not told its executor, and may be running before `submit` returns.
+                submit = sys._getframe(1).f_locals
+                owner = submit.get("self")
+                if (executor := executors.get(id(owner))) is None:
+                    if not isinstance(owner, executor_class):
+                        return
+                    executor = new_executor(owner, "thread_pool", read_load)
+                function = submit.get("fn")
+                inner = function.func if type(function) is functools.partial else None
+                item._pooltrace_work = Work(executor, inner.site if type(inner) is FromSite else None)
+                tasks = executor.tasks
+                tasks.add(weakref.ref(item, tasks.discard))
+            except Exception:
+                swallow()
+
+        return __init__
+
+    patch(item_class, "__init__", stamping)
+    patch(item_class, "run", _timing)
+
+
+def _timing(original: Function) -> Function:
+    @functools.wraps(original)
+    def run(item: Any, *args: Any) -> Any:
+        work = getattr(item, "_pooltrace_work", None)
+        outer = work and work.start()
+        try:
+            return original(item, *args)
+        finally:
+            if work is not None:
+                work.finish(outer)
+            # A failed task's traceback reaches this frame, which must not lead back to its future.
+            del item, work, outer
+
+    return run
