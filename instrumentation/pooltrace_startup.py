@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 DATABASE_HOOKS = {
     "psycopg": "psycopg",
     "psycopg_pool": "psycopg_pool",
+    "psycopg2": "psycopg2",
+    "psycopg2.pool": "psycopg2_pool",
+    "asyncpg": "asyncpg",
+    "pymysql": "pymysql",
+    "MySQLdb": "mysqlclient",
+    "aiomysql": "aiomysql",
+    "sqlalchemy": "sqlalchemy",
+    "django.db.backends.base.base": "django",
 }
 
 FIRST_PID = os.getpid()

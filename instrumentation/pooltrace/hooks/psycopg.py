@@ -1,7 +1,6 @@
 """psycopg 3, sync and async."""
 
-from collections.abc import Callable
-from functools import partial
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -10,18 +9,21 @@ from psycopg.conninfo import conninfo_to_dict
 
 from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
-from pooltrace.hooks.fetching import Fetching
-from pooltrace.hooks.patching import Begin, argument, around, patch, surrounded
+from pooltrace.hooks.fetching import patch_fetches
+from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.streaming import as_block, streamed
+from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import pipelines
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
 from pooltrace.model.connects import Connect, begin_connect, connected
-from pooltrace.model.reads import Read
+from pooltrace.model.reads import Read, Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target
 
 _PEER_CURSORS = ("TracedCursorFactory", "TracedCursorAsyncFactory")
+_NO_BATCH = object()
+_STOCK_CURSORS = (psycopg.Cursor, psycopg.AsyncCursor)
 _SERVER_CURSORS = (psycopg.ServerCursor, psycopg.AsyncServerCursor)
 
 
@@ -61,8 +63,8 @@ def _new_session(connection: Any) -> Session:
     )
 
 
-def _begin_connect(_class: Any, args: Any, kwargs: Any) -> tuple[Connect | None]:
-    return (begin_connect(target_of(argument(args, kwargs, 0, "conninfo"), kwargs), DRIVER),)
+def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> tuple[Connect | None]:
+    return (begin_connect(target_of(conninfo, kwargs or {}), DRIVER),)
 
 
 def _end_connect(
@@ -77,18 +79,25 @@ def _end_connect(
 
 
 def _begin_execute(
-    cursor: Any, args: Any, kwargs: Any, name: str = "query", batch: bool = False, peer: bool = True
+    cursor: Any, query: Any, params_seq: Any = _NO_BATCH, peer_sees_it: bool = True
 ) -> Call | None:
     session = sessions.get(id(cursor._conn)) or _new_session(cursor._conn)
     if session.muted:
         return None
-    statement = session.book.statement(text_of(args[0] if args else kwargs.get(name, "")))
-    if batch:
-        rows = argument(args, kwargs, 1, "params_seq")
-        statement = statement.as_batch(len(rows) if type(rows) in (list, tuple) else None)
-    if peer and type(cursor).__name__ in _PEER_CURSORS:
+    statement = session.book.statement(query if type(query) is str else text_of(query))
+    if params_seq is not _NO_BATCH:
+        statement = statement.as_batch(len(params_seq) if type(params_seq) in (list, tuple) else None)
+    if peer_sees_it and type(cursor) not in _STOCK_CURSORS and type(cursor).__name__ in _PEER_CURSORS:
         statement = covered_by("psycopg", statement)
     return session.begin(statement, cursor)
+
+
+def _begin_stream(cursor: Any, query: Any, *_args: Any, **_kwargs: Any) -> Call | None:
+    return _begin_execute(cursor, query, peer_sees_it=False)
+
+
+def _begin_copy(cursor: Any, statement: Any, *_args: Any, **_kwargs: Any) -> Call | None:
+    return _begin_stream(cursor, statement)
 
 
 def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
@@ -101,57 +110,48 @@ def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | N
             pipelines.answered(call[0], error)
 
 
-def _sending(sql_for: Callable[[Any, Any], str | None]) -> Begin:
-    """For a method that sends a command of its own. `sql_for` gives None where it sends nothing."""
-
-    def begin(owner: Any, args: Any, _kwargs: Any) -> Call | None:
-        connection = getattr(owner, "_conn", owner)
-        session = sessions.get(id(connection)) or _new_session(connection)
-        if session.muted:
-            return None
-        sql = sql_for(owner, args)
-        return None if sql is None else session.begin(session.book.statement(sql))
-
-    return begin
+def _begin_command(connection: Any, sql: str) -> Call | None:
+    """For a command that psycopg sends by itself."""
+    session = session_of(connection)
+    return None if session.muted else session.begin(session.book.statement(sql))
 
 
 def _end_command(call: Call, owner: Any, _result: Any, error: BaseException | None) -> None:
-    session = call[0]
-    state = getattr(owner, "_conn", owner).pgconn.transaction_status
-    if session.pipelined and (error is not None or state != ACTIVE):
+    state = owner.pgconn.transaction_status
+    if call[0].pipelined and (error is not None or state != ACTIVE):
         pipelines.end_command(call, state, error)
     else:
-        session.end(call, state, error)
+        call[0].end(call, state, error)
 
 
-def _unless_idle(sql: str) -> Begin:
-    def sql_for(connection: Any, _args: Any) -> str | None:
-        sends = connection.pgconn.transaction_status != IDLE and not connection._num_transactions
-        return sql if sends and not connection._tpc else None
-
-    return _sending(sql_for)
-
-
-def _two_phase(ending: str) -> Begin:
-    # Unless it was prepared, a two-phase transaction ends like any other.
-    return _sending(
-        lambda connection, _: ending if connection._tpc and not connection._tpc[1] else f"{ending} PREPARED ?"
-    )
+def _begin_commit(connection: Any, sql: str = "COMMIT") -> Call | None:
+    # psycopg sends nothing while idle, and refuses inside a block or a two-phase transaction.
+    if connection.pgconn.transaction_status == IDLE or connection._num_transactions or connection._tpc:
+        return None
+    return _begin_command(connection, sql)
 
 
-def _entering(transaction: Any, _args: Any) -> str:
-    return "BEGIN" if transaction.pgconn.transaction_status == IDLE else "SAVEPOINT ?"
+def _begin_two_phase_end(connection: Any, ending: str) -> Call | None:
+    unprepared = connection._tpc and not connection._tpc[1]
+    return _begin_command(connection, ending if unprepared else f"{ending} PREPARED ?")
 
 
-def _leaving(transaction: Any, args: Any) -> str | None:
+def _begin_block(transaction: Any) -> Call | None:
+    outermost = transaction.pgconn.transaction_status == IDLE
+    return _begin_command(transaction._conn, "BEGIN" if outermost else "SAVEPOINT ?")
+
+
+def _begin_block_end(transaction: Any, exc_val: BaseException | None) -> Call | None:
     if transaction.pgconn.transaction_status == BROKEN:
         return None
-    if argument(args, {}, 1, "") is not None or transaction.force_rollback:
-        return "ROLLBACK" if transaction._outer_transaction else "ROLLBACK TO SAVEPOINT ?"
-    return "COMMIT" if transaction._outer_transaction else "RELEASE SAVEPOINT ?"
+    if exc_val is not None or transaction.force_rollback:
+        sql = "ROLLBACK" if transaction._outer_transaction else "ROLLBACK TO SAVEPOINT ?"
+    else:
+        sql = "COMMIT" if transaction._outer_transaction else "RELEASE SAVEPOINT ?"
+    return _begin_command(transaction._conn, sql)
 
 
-def _begin_sync(pipeline: Any, _args: Any, _kwargs: Any) -> tuple[Session, float] | None:
+def _begin_sync(pipeline: Any) -> tuple[Session, float] | None:
     session = session_of(pipeline._conn)
     # `executemany` has a pipeline of its own, inside a call that is timed already.
     return None if session.muted or session.calls else (session, pipelines.begin_wait(session))
@@ -161,27 +161,27 @@ def _end_sync(begun: tuple[Session, float], pipeline: Any, _result: Any, error: 
     pipelines.end_wait(*begun, pipeline.pgconn.transaction_status, error)
 
 
-def _session_if_known(connection: Any, _args: Any = None, _kwargs: Any = None) -> Session | None:
-    return sessions.get(id(connection))
-
-
 def _end_close(session: Session, connection: Any, _result: Any, _error: BaseException | None) -> None:
     if connection.closed:  # With `close_returns` it has gone back to its pool instead.
         session.closed()
 
 
-class _Fetching(Fetching):
-    def got_none(self, read: Read, cursor: Any) -> None:
-        if cursor._pos > read.rows and cursor._row_factory is not psycopg.rows.tuple_row:
-            read.rows += 1  # `scalar_row` gives None for a NULL.
-        else:
-            read.exhausted()
+class _Reader(Reader):
+    def is_null_row(self, read: Read, cursor: Any) -> bool:
+        # `scalar_row` gives None for a NULL.
+        return bool(cursor._pos > read.rows and cursor._row_factory is not psycopg.rows.tuple_row)
 
 
-_fetching = _Fetching(
-    session_of=lambda cursor: sessions.get(id(cursor._conn)),
-    state_of=lambda cursor: cursor._conn.pgconn.transaction_status,
-)
+_reader = _Reader(attrgetter("_conn"), attrgetter("pgconn.transaction_status"))
+
+_COMMANDS: dict[str, Begin] = {
+    "commit": _begin_commit,
+    "rollback": lambda connection: _begin_commit(connection, "ROLLBACK"),
+    "tpc_begin": lambda connection: _begin_command(connection, "BEGIN"),
+    "tpc_prepare": lambda connection: _begin_command(connection, "PREPARE TRANSACTION ?"),
+    "tpc_commit": lambda connection: _begin_two_phase_end(connection, "COMMIT"),
+    "tpc_rollback": lambda connection: _begin_two_phase_end(connection, "ROLLBACK"),
+}
 
 
 def install() -> None:
@@ -189,43 +189,26 @@ def install() -> None:
         around(connection, "connect", _begin_connect, _end_connect)
         # Reached by a `connect` that was imported by name before we came.
         around(connection, "_connect_attempt", _begin_connect, _end_connect, optional=True)
-        around(connection, "commit", _unless_idle("COMMIT"), _end_command)
-        around(connection, "rollback", _unless_idle("ROLLBACK"), _end_command)
-        around(connection, "tpc_begin", _sending(lambda *_: "BEGIN"), _end_command)
-        around(connection, "tpc_prepare", _sending(lambda *_: "PREPARE TRANSACTION ?"), _end_command)
-        around(connection, "tpc_commit", _two_phase("COMMIT"), _end_command)
-        around(connection, "tpc_rollback", _two_phase("ROLLBACK"), _end_command)
-        around(connection, "close", _session_if_known, _end_close)
+        around(connection, "close", lambda closing: sessions.get(id(closing)), _end_close)
+        for method, begin in _COMMANDS.items():
+            around(connection, method, begin, _end_command)
     patch(psycopg, "connect", _rebound_connect)
 
-    for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
-        around(cursor, "execute", _begin_execute, _end_execute)
-        around(cursor, "executemany", partial(_begin_execute, batch=True), _end_execute)
-        patch(
-            cursor,
-            "stream",
-            lambda original: streamed(original, partial(_begin_execute, peer=False), _end_execute, _fetching),
-        )
-        patch(
-            cursor,
-            "copy",
-            lambda original: as_block(
-                original, partial(_begin_execute, name="statement", peer=False), _end_execute
-            ),
-        )
-    for server_cursor in _SERVER_CURSORS:
-        around(server_cursor, "execute", _begin_execute, _end_execute)
-    for any_cursor in (psycopg.Cursor, psycopg.AsyncCursor, *_SERVER_CURSORS):
-        _fetching.patch_cursor(any_cursor)
-    for closing in (psycopg.Cursor, psycopg.AsyncCursor):  # Server cursors call these too.
-        _fetching.patch_close(closing)
+    for cursor in _STOCK_CURSORS:
+        around(cursor, "executemany", _begin_execute, _end_execute)
+        patch(cursor, "stream", lambda original: streamed(original, _begin_stream, _end_execute, _reader))
+        patch(cursor, "copy", lambda original: as_block(original, _begin_copy, _end_execute))
+        before(cursor, "close", _reader.closing)
+    for any_cursor in (*_STOCK_CURSORS, *_SERVER_CURSORS):
+        around(any_cursor, "execute", _begin_execute, _end_execute)
+        patch_fetches(any_cursor, _reader)
 
     for transaction, pipeline, enter, leave in (
         (psycopg.Transaction, psycopg.Pipeline, "__enter__", "__exit__"),
         (psycopg.AsyncTransaction, psycopg.AsyncPipeline, "__aenter__", "__aexit__"),
     ):
-        around(transaction, enter, _sending(_entering), _end_command)
-        around(transaction, leave, _sending(_leaving), _end_command)
+        around(transaction, enter, _begin_block, _end_command)
+        around(transaction, leave, _begin_block_end, _end_command)
         around(pipeline, "sync", _begin_sync, _end_sync)
         around(pipeline, leave, _begin_sync, _end_sync)
 
@@ -234,8 +217,4 @@ def _rebound_connect(original: Any) -> Any:
     """`psycopg.connect` was bound to the class at import, before the class was patched."""
     if type(original) is MethodType:
         return psycopg.Connection.connect
-    return surrounded(
-        original,
-        lambda first, args, kwargs: _begin_connect(None, (first, *args) if first else args, kwargs),
-        _end_connect,
-    )
+    return surrounded(original, lambda conninfo, kwargs: _begin_connect(None, conninfo, kwargs), _end_connect)

@@ -3,15 +3,15 @@
 import re
 import time
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import psycopg_pool
 from psycopg_pool.base import BasePool
 
-from pooltrace.hooks.borrowing import acquiring, releasing
-from pooltrace.hooks.patching import argument, around, patch
+from pooltrace.hooks.borrowing import acquiring, end_release
+from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.psycopg import DRIVER, session_of, target_of
+from pooltrace.hooks.wrappers import Begin, End
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease, check_failed, waiting_lease
@@ -24,6 +24,7 @@ _OUTCOMES: dict[type, Outcome] = {
     psycopg_pool.TooManyRequests: "rejected",
     psycopg_pool.PoolClosed: "closed",
 }
+_POOLS = (psycopg_pool.ConnectionPool, psycopg_pool.AsyncConnectionPool)
 _NULL_POOLS = (psycopg_pool.NullConnectionPool, psycopg_pool.AsyncNullConnectionPool)
 
 _chore: ContextVar[str | None] = ContextVar("pooltrace_psycopg_pool_chore", default=None)
@@ -45,38 +46,45 @@ def _new_pool(owner: Any) -> Pool:
     # Either may be a callback of the application's, which is not ours to call.
     target = target_of(owner.conninfo, owner.kwargs if isinstance(owner.kwargs, dict) else {})
     pool = Pool(owner, name, target, _limits)
+    pool.nests = bool(owner._check) or isinstance(owner, _NULL_POOLS)
+    if owner._check:  # Every acquire calls this, so it is left alone until some pool has a check.
+        around(_base_of(owner), "_check_connection", _begin_check, _end_check)
     if owner.closed and owner._opened:
         pool.close()
     return pool
+
+
+def _base_of(owner: Any) -> type:
+    return next(base for base in _POOLS if isinstance(owner, base))
 
 
 def _outcome_of(error: BaseException) -> Outcome:
     return _OUTCOMES.get(type(error), "error")
 
 
-def _lease_of(owner: Any, args: Any, kwargs: Any) -> tuple[Lease | None, int]:
-    connection = args[0] if args else kwargs.get("conn")
-    session = sessions.get(id(connection))
-    # The pool refuses a connection that is not its own.
-    if session is None or connection._pool is not owner:
-        return None, IDLE
+def _begin_release(owner: Any, conn: Any) -> Lease | None:
+    session = sessions.get(id(conn))
+    if (
+        session is None or getattr(conn, "_pool", None) is not owner
+    ):  # The pool refuses a connection that is not its own.
+        return None
     if session.lease is None:  # Borrowed before the agent came.
         session.move_to(pool_of(owner))
-    return session.lease, connection.pgconn.transaction_status
+        return None
+    return session.lease.begin_release(conn.pgconn.transaction_status)
 
 
-def _begin_connect(owner: Any, _args: Any, _kwargs: Any) -> Connect | None:
+def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
     return begin_connect(pool.target, DRIVER, pool)
 
 
-def _begin_check(owner: Any, args: Any, kwargs: Any) -> Any:
+def _begin_check(owner: Any, conn: Any) -> Any:
     if not owner._check or (lease := waiting_lease()) is None:
         return None
-    connection = argument(args, kwargs, 0, "conn")
-    if (session := session_of(connection)).pool is None:
+    if (session := session_of(conn)).pool is None:
         session.move_to(lease.pool)
-    return lease, connection, lease.begin_check()
+    return lease, conn, lease.begin_check()
 
 
 def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | None) -> None:
@@ -86,13 +94,12 @@ def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | Non
         session.closed("broken")
 
 
-def _begin_discard(owner: Any, args: Any, kwargs: Any) -> None:
-    connection = argument(args, kwargs, 0, "conn")
-    session = sessions.get(id(connection))
+def _discarding(owner: Any, conn: Any) -> None:
+    session = sessions.get(id(conn))
     if session is None or session.pool is None:
         return
-    state, chore = connection.pgconn.transaction_status, _chore.get()
-    expired = getattr(connection, "_expire_at", 0) <= time.monotonic()
+    state, chore = conn.pgconn.transaction_status, _chore.get()
+    expired = getattr(conn, "_expire_at", 0) <= time.monotonic()
     if owner.closed:
         reason = "pool_closed"
     elif isinstance(owner, _NULL_POOLS):
@@ -114,28 +121,21 @@ def _created(_begun: object, owner: Any, _result: Any, error: BaseException | No
         pool_of(owner)
 
 
+def _end_connect(connect: Connect, _owner: Any, _connection: Any, error: BaseException | None) -> None:
+    connect.end(error)
+
+
+def _during(chore: str) -> tuple[Begin, End]:
+    return lambda _owner: _chore.set(chore), lambda token, *_: _chore.reset(token)
+
+
 def install() -> None:
-    around(BasePool, "__init__", lambda *_: True, _created)
-    for pool in (psycopg_pool.ConnectionPool, psycopg_pool.AsyncConnectionPool):
-        patch(
-            pool,
-            "getconn",
-            partial(acquiring, pool_of=pool_of, session_of=session_of, outcome_of=_outcome_of),
-        )
-        patch(pool, "putconn", partial(releasing, lease_of=_lease_of))
-        around(pool, "_connect", _begin_connect, lambda connect, _, __, error: connect.end(error))
-        around(pool, "_check_connection", _begin_check, _end_check)
-        around(pool, "_close_connection", _begin_discard, lambda *_: None)
-        around(pool, "close", lambda owner, *_: pools.get(id(owner)), lambda closed, *_: closed.close())
+    around(BasePool, "__init__", lambda _owner: True, _created)
+    for pool in _POOLS:
+        patch(pool, "getconn", lambda original: acquiring(original, pool_of, session_of, _outcome_of))
+        around(pool, "putconn", _begin_release, end_release)
+        around(pool, "_connect", _begin_connect, _end_connect)
+        before(pool, "_close_connection", _discarding, optional=True)
+        around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
         for method, chore in (("check", "check"), ("_shrink_pool", "idle"), ("drain", "invalidated")):
-            around(
-                pool,
-                method,
-                partial(_begin_chore, chore),
-                lambda token, *_: _chore.reset(token),
-                optional=True,
-            )
-
-
-def _begin_chore(chore: str, *_: Any) -> object:
-    return _chore.set(chore)
+            around(pool, method, *_during(chore), optional=True)

@@ -1,4 +1,7 @@
-"""Wrappers for calls that do their work later: generators of rows, and blocks such as COPY."""
+"""Wrappers for calls that do their work later: generators of rows, and blocks such as COPY.
+
+Here `begin` gets the call's arguments just as they were given.
+"""
 
 import contextlib
 import functools
@@ -8,47 +11,44 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, 
 from typing import Any
 
 from pooltrace.faults import guarded
-from pooltrace.hooks.fetching import Fetching
-from pooltrace.hooks.patching import Begin, End, Function, disguised
-from pooltrace.model.reads import NO_READ
+from pooltrace.hooks.wrappers import End, Function, disguised
+from pooltrace.model.reads import Read, Reader
 
 
 class _Stream:
     """The statement lasts until its first row; taking the rows is its read."""
 
-    def __init__(self, cursor: Any, begin: Callable[[], Any], end: End, fetching: Fetching) -> None:
+    def __init__(self, cursor: Any, begin: Callable[[], Any], end: End, reader: Reader) -> None:
         self._cursor = cursor
         self._end = end
-        self._fetching = fetching
+        self._reader = reader
         self._call = guarded(begin)
-        self._read = NO_READ
-        self._entered = 0.0
+        self._read: Read | None = None
+        self._reading = False
 
     def before_row(self) -> None:
-        if self._read is not NO_READ:
-            self._entered = self._read.enter()
+        self._read = guarded(self._reader.begin, self._cursor) if self._reading else None
 
     def after_row(self, error: BaseException | None) -> None:
-        ended = isinstance(error, StopIteration | StopAsyncIteration)
         if self._call is not None:
-            call, self._call = self._call, None
-            guarded(self._end, call, self._cursor, None, None if ended else error)
-            if error is None or ended:
-                self._read = self._fetching.find(self._cursor)
-                self.before_row()
-        if self._read is not NO_READ:
-            self._read.leave(self._entered, error is None)
-            if error is not None:
-                guarded(self._fetching.failed, self._read, self._cursor, error)
+            failed = not isinstance(error, StopIteration | StopAsyncIteration | None)
+            guarded(self._end, self._call, self._cursor, None, error if failed else None)
+            self._call, self._reading = None, not failed
+            self.before_row()
+        if self._read is not None and error is None:
+            guarded(self._reader.end_row, self._read, self._cursor, True, None)
+        elif error is not None:
+            self.finish(error)
 
-    def closed(self) -> None:
-        """Abandoning a stream cancels its query, and that takes time too."""
-        if self._read is not NO_READ:
-            self._read.leave(self._entered, 0)
-            guarded(self._fetching.stopped, self._read, self._cursor)
+    def finish(self, error: BaseException | None) -> None:
+        """Only now is the connection's state known. Giving up a stream cancels its query."""
+        self._reading = False
+        if self._read is not None:
+            guarded(self._reader.end, self._read, self._cursor, 0, error, True)
+            guarded(self._reader.note_state, self._read, self._cursor)
 
 
-def streamed(original: Function, begin: Begin, end: End, fetching: Fetching) -> Any:
+def streamed(original: Function, begin: Function, end: End, reader: Reader) -> Any:
     """For a cursor's generator method that runs a statement and yields its rows."""
 
     def rows(inner: Generator[Any, None, None], start: Callable[[], _Stream]) -> Iterator[Any]:
@@ -68,7 +68,7 @@ def streamed(original: Function, begin: Begin, end: End, fetching: Fetching) -> 
         finally:
             stream.before_row()
             inner.close()
-            stream.closed()
+            stream.finish(None)
 
     async def await_rows(
         inner: AsyncGenerator[Any, None], start: Callable[[], _Stream]
@@ -91,14 +91,14 @@ def streamed(original: Function, begin: Begin, end: End, fetching: Fetching) -> 
         finally:
             stream.before_row()
             await inner.aclose()
-            stream.closed()
+            stream.finish(None)
 
     outer: Function = await_rows if inspect.isasyncgenfunction(original) else rows
     outer.__name__, outer.__qualname__ = original.__name__, original.__qualname__
 
     def wrapper(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         inner = original(cursor, *args, **kwargs)
-        return outer(inner, lambda: _Stream(cursor, lambda: begin(cursor, args, kwargs), end, fetching))
+        return outer(inner, lambda: _Stream(cursor, lambda: begin(cursor, *args, **kwargs), end, reader))
 
     return disguised(wrapper, original)
 
@@ -113,12 +113,12 @@ def _first_step_unseen_by_the_loop(generator: AsyncGenerator[Any, None]) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def as_block(original: Function, begin: Begin, end: End) -> Function:
+def as_block(original: Function, begin: Function, end: End) -> Function:
     """For a method that returns a context manager: the whole block is the call."""
 
     @contextlib.contextmanager
     def timed(instance: Any, args: Any, kwargs: Any) -> Iterator[None]:
-        state = guarded(begin, instance, args, kwargs)
+        state = guarded(begin, instance, *args, **kwargs)
         try:
             yield
         except BaseException as error:

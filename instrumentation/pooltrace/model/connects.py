@@ -51,7 +51,6 @@ class Connect:
             account.in_progress.discard(self)
             if session is not None:
                 session.muted = False
-                session.rest(end)
                 # Of several hosts, another than the first may have answered.
                 account = session.account
             account.seconds[CONNECT] += end - start

@@ -1,8 +1,9 @@
 """One borrow, from asking the pool to giving the connection back: the acquire, lease and release spans."""
 
 from _thread import get_ident
+from contextvars import Token
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
 from pooltrace.model import leaks
 from pooltrace.model.activities import (
@@ -16,7 +17,7 @@ from pooltrace.model.activities import (
     STATES,
     UNCOUNTED,
 )
-from pooltrace.model.callers import current_parent
+from pooltrace.model.callers import current_parent, submitted_from
 from pooltrace.model.errors import type_name
 from pooltrace.model.pools import Pool
 from pooltrace.model.scopes import leave, scope
@@ -24,8 +25,10 @@ from pooltrace.model.sessions import Session, postponed
 from pooltrace.model.sites import Site
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.current import current_context
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Parent, Shape, Value
+from pooltrace.telemetry.route import BATCH
 
 # Every acquire is pending for an instant; only one that took this long counts towards the peak.
 _REAL_WAIT = 0.001
@@ -36,43 +39,30 @@ Child = tuple[Shape, float, float, int | None]
 
 
 class Lease:
-    __slots__ = (
-        "activity",
-        "children",
-        "context",
-        "failed_checks",
-        "granted_at",
-        "idle_before",
-        "inside",
-        "parent",
-        "place",
-        "pool",
-        "session",
-        "since",
-        "site",
-        "start",
-        "task",
-        "thread",
-        "token",
-    )
+    # Defaults stand here, so that the usual borrow does not pay to set them.
+    activity = POOL_WAIT
+    children: tuple[Child, ...] = ()
+    failed_checks = 0
+    inside: Parent | None = None  # Set where the lease is the root of its trace.
+    task: str | None = None
+    token: Token[object] | None = None
+
     session: Session
     granted_at: float
     idle_before: tuple[float, float]
     place: Parent  # Of the lease span.
+    release_shape: Shape
 
-    def __init__(self, pool: Pool, site: Site | None, task: str | None = None) -> None:
+    def __init__(self, pool: Pool, site: Site | None) -> None:
         """The caller asks the pool for a connection."""
-        self.context: Context | None = get_current()
-        self.parent = current_parent(self.context, pool.account)
-        self.inside: Parent | None = None  # Set where the lease is the root of its trace.
+        context = current_context()
+        self.context: Context | None = context
+        self.parent = current_parent(context, pool.account)
         self.pool = pool
-        self.site = site
-        self.task = task
+        self.site = site or submitted_from()
         self.thread = get_ident()
-        self.children: tuple[Child, ...] = ()
-        self.failed_checks = 0
-        self.activity = POOL_WAIT
-        self.token = scope.set(self)
+        if pool.nests:
+            self.token = scope.set(self)
         self.start = self.since = now()
         pool.waiting.add(self)
 
@@ -81,10 +71,9 @@ class Lease:
         return self in self.pool.waiting
 
     def switch(self, activity: int, moment: float) -> None:
-        before, since = self.activity, self.since
+        self.pool.account.seconds[self.activity] += moment - self.since
         self.since = moment
         self.activity = activity
-        self.pool.account.seconds[before] += moment - since
 
     def begin_check(self) -> float:
         self.switch(HEALTH_CHECK, start := now())
@@ -98,6 +87,8 @@ class Lease:
         if isinstance(error, Exception):
             self.failed_checks += 1
             check_failed(self.pool, session)
+        elif session is not None:
+            session.failed_check = False
         if error is not None or end - start >= _SLOW_CHECK:
             self.add_child(Shape("health_check", self.pool.account, attributes), start, end, None)
 
@@ -107,13 +98,14 @@ class Lease:
 
     def stop_waiting(self) -> float:
         moment = now()
-        pool, account = self.pool, self.pool.account
+        pool = self.pool
         if moment - self.start > _REAL_WAIT:
-            account.pending_peak = max(account.pending_peak, len(pool.waiting))
+            pool.account.pending_peak = max(pool.account.pending_peak, len(pool.waiting))
         pool.waiting.discard(self)
-        account.seconds[self.activity] += moment - self.since
-        leave(self.token)
-        del self.token
+        pool.account.seconds[self.activity] += moment - self.since
+        if self.token is not None:
+            leave(self.token)
+            self.token = None
         return moment
 
     def granted(self, session: Session) -> None:
@@ -131,25 +123,28 @@ class Lease:
         session.lease = self
         session.context, self.context = self.context, None
         session.parent = parent
-        session.muted = session.failed_check = False
-        session.last_statement = session.session_state_since = session.transaction_since = None
-        session.state = IDLE
+        session.muted = False
+        session.last_statement = session.session_state_since = None
         session.switch(IDLE_HELD, moment)
         self.idle_before = session.seconds[IDLE_IN_TRANSACTION], session.seconds[IDLE_HELD]
-        pool.leases[self] = False
-        if len(pool.leases) > pool.account.used_peak:
-            pool.account.used_peak = len(pool.leases)
-        self.report_acquire(pool.acquire_shape, parent, moment)
+        leases = pool.leases
+        leases[self] = False
+        if len(leases) > pool.account.used_peak:
+            pool.account.used_peak = len(leases)
+        if self.children:
+            self.report_acquire(pool.acquire_shape, parent, moment)
+        else:
+            outlet.emit((pool.acquire_shape, parent, self.start, moment, moment - self.start, None, None))
 
     def report_acquire(self, shape: Shape, parent: Parent, end: float) -> None:
-        if self.children or not parent.trace_id:
-            if shape.shortest > 0:
-                shape = shape.variant({}, shortest=0.0)
-            parent = outlet.reserve(shape, parent, self.start)
-            inside = parent.inside()
-            for child, start, child_end, backend_id in self.children:
-                outlet.emit((child, inside, start, child_end, child_end - start, backend_id, None))
-            self.children = ()
+        """For an acquire that may have children, or start a trace."""
+        if shape.shortest > 0:
+            shape = shape.variant({}, shortest=0.0)
+        parent = outlet.reserve(shape, parent, self.start)
+        inside = parent.inside()
+        for child, start, child_end, backend_id in self.children:
+            outlet.emit((child, inside, start, child_end, child_end - start, backend_id, None))
+        self.children = ()
         outlet.emit((shape, parent, self.start, end, end - self.start, None, None))
 
     def split(self, moment: float) -> Split:
@@ -188,44 +183,45 @@ class Lease:
             self.pool.leave_if_done()
         return overdue
 
-    def end(self, state: int) -> Shape:
-        """The connection is no longer the caller's. Returns the shape for a release span."""
-        session, pool = self.session, self.pool
+    def end(self, state: int) -> None:
+        """The connection is no longer the caller's."""
+        session = self.session
         if session.reads or session.pipelined:
             session.finish_results()
-        session.results.clear()
         self.since = moment = now()
         split = self.split(moment)
-        release = pool.release_shape
-        if state != IDLE:
-            pool.account.count(catalogue.DIRTY_RETURNS, STATES[state])
-            release = release.variant({names.RELEASE_DIRTY: STATES[state]}, shortest=0.0)
-        if not self._let_go(moment):
-            self.report(moment, split)
-        else:
+        self.release_shape = self.pool.release_shape
+        if self._let_go(moment):
             leaks.came_back(self, moment, split)
-            release = release.variant(
-                {names.LEASE_LEAK: "returned", names.LEASE_HELD: split[0]}, shortest=0.0
-            )
-        session.state = state
-        if state == BROKEN:
-            session.closed("broken")
-        return release
+            self._mark_release({names.LEASE_LEAK: "returned", names.LEASE_HELD: split[0]})
+        else:
+            self.report(moment, split)
+        if state != IDLE:
+            self.pool.account.count(catalogue.DIRTY_RETURNS, STATES[state])
+            self._mark_release({names.RELEASE_DIRTY: STATES[state]})
+            session.state = IDLE  # The pool will see to that, or discard it.
+            if state == BROKEN:
+                session.closed("broken")
 
-    def begin_release(self, state: int) -> Shape:
-        shape = self.end(state)
+    def _mark_release(self, marks: dict[str, Value]) -> None:
+        self.release_shape = self.release_shape.variant(marks, shortest=0.0)
+
+    def begin_release(self, state: int) -> "Lease":
+        self.end(state)
         self.activity = RELEASE
         self.pool.account.in_progress.add(self)
-        return shape
+        return self
 
-    def end_release(self, shape: Shape, error: BaseException | None) -> None:
+    def end_release(self, error: BaseException | None) -> None:
         """By now another caller may have the session, so this leaves it alone."""
-        end, start, account = now(), self.since, self.pool.account
+        end, account = now(), self.pool.account
         account.in_progress.discard(self)
-        account.seconds[RELEASE] += end - start
+        account.seconds[RELEASE] += end - self.since
         if error is not None:
-            shape = shape.variant({names.ERROR_TYPE: type_name(error)}, shortest=0.0)
-        outlet.emit((shape, self.parent, start, end, 0.0, None, None))
+            self._mark_release({names.ERROR_TYPE: type_name(error)})
+        outlet.emit((self.release_shape, self.parent, self.since, end, 0.0, None, None))
+        if len(outlet.pending) >= BATCH:
+            outlet.work_off()
 
     def abandon(self, slot_lost: bool) -> None:
         """Collected without being returned. Safe inside the garbage collector."""
@@ -233,6 +229,8 @@ class Lease:
         split = self.split(moment)
         if slot_lost:
             self.pool.lost.append(self)
+        else:
+            self.session.state = IDLE
         overdue = self._let_go(moment)
         self.pool.account.count(catalogue.LEAKS, "collected")
         postponed.append(lambda: leaks.collected(self, moment, split, overdue))

@@ -6,6 +6,7 @@ from pooltrace.model.activities import EXECUTE
 from pooltrace.model.errors import Failure
 from pooltrace.model.sessions import Call, Session
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.outlet import outlet
 
 # Drivers read answers as they send, so this far back they have long arrived.
 _MAX_UNANSWERED = 1000
@@ -21,6 +22,7 @@ def sent(call: Call, cursor: Any, state: int) -> None:
     session.pipelined.append(((session, statement.pipelined, parent, start), cursor))
     if len(session.pipelined) > _MAX_UNANSWERED:
         session.report(session.pipelined.pop(0)[0], moment, None)
+        outlet.work_off()
 
 
 def begin_wait(session: Session) -> float:

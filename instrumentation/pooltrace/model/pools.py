@@ -53,6 +53,7 @@ class Pool:
         outlet.ready()
         self.target = target
         self.is_closed = False
+        self.nests = True  # Whether a connect, a health check or another pool can run inside its acquire.
         self.waiting: set[Lease] = set()
         self.leases: dict[Lease, bool] = {}  # Whether each is overdue.
         self.lost: deque[Lease] = deque(maxlen=_MAX_LOST)  # Collected, and their slots gone with them.

@@ -4,14 +4,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from opentelemetry.context import get_current
-
-from pooltrace.faults import guarded
 from pooltrace.model import pipelines
 from pooltrace.model.activities import READ
 from pooltrace.model.errors import Failure
-from pooltrace.model.sessions import Session
+from pooltrace.model.sessions import Session, sessions
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.current import current_context
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Parent, Shape
 
@@ -21,54 +19,23 @@ def _no_cursor() -> None:
 
 
 class Read:
+    """Most results are taken in one call. Only the others are entered in their session's `reads`."""
+
     __slots__ = (
-        "cursor",
-        "end",
-        "fetching",
-        "interrupted",
-        "key",
-        "parent",
-        "rows",
-        "session",
-        "shape",
-        "start",
+        *("cursor", "end", "entered", "fetching", "interrupted", "key"),
+        *("parent", "rows", "session", "shape", "start"),
     )
-
-    def __init__(self, session: Session, cursor: Any, shape: Shape, parent: Parent) -> None:
-        self.session = session
-        self.cursor: Callable[[], Any] = weakref.ref(cursor)
-        self.key = id(cursor)
-        self.shape = shape
-        self.parent = parent
-        self.rows = 0
-        self.fetching = 0.0
-        self.start = self.end = 0.0
-        self.interrupted = False
-
-    # `enter` and `leave` run for every row, so they spell out `Session.switch`.
-
-    def enter(self) -> float:
-        session = self.session
-        moment = now()
-        before, since = session.activity, session.since
-        session.since = moment
-        session.activity = READ
-        session.seconds[before] += moment - since
-        return moment
-
-    def leave(self, entered: float, rows: int) -> None:
-        session = self.session
-        self.end = moment = now()
-        before, since = session.activity, session.since
-        session.since = moment
-        session.activity = session.resting
-        session.seconds[before] += moment - since
-        self.fetching += moment - entered
-        self.rows += rows
-        if not self.start:
-            self.start = entered
-            if session.pipelined:  # The first fetch has waited for the answers.
-                guarded(pipelines.answered_so_far, session)
+    session: Session
+    shape: Shape
+    parent: Parent
+    key: int  # The id of the cursor.
+    cursor: Callable[[], Any]
+    rows: int
+    fetching: float
+    start: float  # 0 until the first fetch has returned.
+    entered: float
+    end: float
+    interrupted: bool
 
     def interrupt(self, cursor: object) -> None:
         """Another statement begins. A loop that runs one for each row is still reading this result."""
@@ -79,41 +46,121 @@ class Read:
             self.interrupted = True
 
     def finish(self, failure: Failure | None = None) -> None:
-        if self.session.reads.pop(self.key, None) is not self:
-            return
-        self.cursor = _no_cursor
-        if not self.start:
-            return
+        if self.session.reads.pop(self.key, None) is self:
+            self.cursor = _no_cursor
+            self.report(failure)
+
+    def report(self, failure: Failure | None) -> None:
         shape = self.shape if failure is None else self.shape.variant(failure.attributes, shortest=0.0)
         parent = self.parent if self.parent.trace_id else outlet.reserve(shape, self.parent, self.start)
         outlet.emit((shape, parent, self.start, self.end, self.rows, self.rows, (self.fetching,)))
 
-    def exhausted(self) -> None:
-        """Later fetches, which find nothing, are not another read."""
-        self.session.results.pop(self.key, None)
-        self.finish()
+
+_NO_READ = Read()
+_NO_READ.cursor = _no_cursor
 
 
-# Stands for a fetch that is not the application's, or that has no result to read.
-NO_READ = Read.__new__(Read)
-NO_READ.cursor = _no_cursor
+class Reader:
+    """The verbs for one driver's fetch methods. They run for every row, so they spell out `Session.switch`.
 
+    A cursor is whatever object was given to `Session.begin`.
+    """
 
-def read_of(session: Session, cursor: Any) -> Read:
-    """The read that a fetch on this cursor belongs to."""
-    key = id(cursor)
-    read = session.reads.get(key)
-    if read is not None and read.cursor() is cursor:
+    def __init__(self, connection_of: Callable[[Any], Any], state_of: Callable[[Any], int]) -> None:
+        """`connection_of` takes a cursor, and `state_of` a connection."""
+        self._connection_of = connection_of
+        self._state_of = state_of
+        self._latest = _NO_READ  # Saves the look-ups while one cursor is read row by row.
+
+    def begin(self, cursor: Any) -> Read | None:
+        read: Read | None = self._latest
+        if self._latest.cursor() is not cursor:
+            read = self._find(cursor)
+        if read is not None:
+            session = read.session
+            read.entered = moment = now()
+            session.seconds[session.activity] += moment - session.since
+            session.since = moment
+            session.activity = READ
         return read
-    result = session.results.get(key)
-    if result is None or session.muted:
-        return NO_READ
-    if read is not None:
-        read.finish()
-    statement, statement_parent = result
-    context = get_current()
-    parent = session.parent if context is session.context else session.find_parent(context)
-    if not parent.trace_id and statement_parent.own_id:
-        parent = statement_parent.inside()
-    read = session.reads[key] = Read(session, cursor, statement.read_shape, parent)
-    return read
+
+    def _find(self, cursor: Any) -> Read | None:
+        """None where the cursor holds no result of the application's."""
+        session = sessions.get(id(self._connection_of(cursor)))
+        if session is None or session.muted:
+            return None
+        key = id(cursor)
+        if key in session.reads:
+            return session.reads.get(key)
+        if key not in session.results:
+            return None
+        _, statement, sent_under, _ = session.results[key]
+        context = current_context()
+        parent = session.parent if context is session.context else session.find_parent(context)
+        read = Read()
+        read.session = session
+        read.shape = statement.read_shape
+        read.parent = parent if parent.trace_id or not sent_under.own_id else sent_under.inside()
+        read.key = key
+        read.rows = 0
+        read.fetching = read.start = 0.0
+        return read
+
+    def end_row(self, read: Read, cursor: Any, row: Any, error: BaseException | None) -> None:
+        """After `fetchone` or `__next__`."""
+        if row is None or read is not self._latest:
+            found = error is None and (row is not None or self.is_null_row(read, cursor))
+            self.end(read, cursor, int(found), error, not found)
+            return
+        session = read.session
+        read.end = moment = now()
+        session.seconds[session.activity] += moment - session.since
+        session.since = moment
+        session.activity = session.resting
+        read.fetching += moment - read.entered
+        read.rows += 1
+
+    def end_some(self, read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+        self.end(read, cursor, len(rows) if rows else 0, error, not rows)
+
+    def end_all(self, read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+        self.end(read, cursor, len(rows) if rows else 0, error, True)
+
+    def is_null_row(self, read: Read, cursor: Any) -> bool:
+        """Whether the None just fetched was a row, and not the end."""
+        return False
+
+    def end(self, read: Read, cursor: Any, rows: int, error: BaseException | None, last: bool) -> None:
+        session = read.session
+        read.end = moment = now()
+        session.switch(session.resting, moment)
+        read.fetching += moment - read.entered
+        read.rows += rows
+        failure = None
+        if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
+            self.note_state(read, cursor)
+            failure = pipelines.answered(session, error) or session.count_failure(error)
+        elif session.pipelined:
+            pipelines.answered_so_far(session)
+        first = not read.start
+        if first:
+            read.start = read.entered
+        if last or (first and session.driver.is_exhausted(cursor)):
+            session.results.pop(read.key, None)  # Later fetches, which find nothing, are not another read.
+            (read.report if first else read.finish)(failure)
+            return
+        if first:
+            read.cursor = weakref.ref(cursor)
+            read.interrupted = False
+            session.reads[read.key] = read
+        self._latest = read
+
+    def note_state(self, read: Read, cursor: Any) -> None:
+        read.session.note_state(self._state_of(self._connection_of(cursor)), read.entered)
+
+    def closing(self, cursor: Any) -> None:
+        session = sessions.get(id(self._connection_of(cursor)))
+        if session is not None:
+            session.results.pop(id(cursor), None)
+            if session.reads and (read := session.reads.get(id(cursor))):
+                read.finish()

@@ -11,6 +11,7 @@ from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Pool
 from pooltrace.model.targets import exportable
 from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Value
 
 REASONS = ("cannot_connect", "unhealthy", "leaked", "exhausted", "rejected", "cancelled", "closed")
@@ -59,6 +60,7 @@ def refused(lease: Lease, error: BaseException, outcome: Outcome) -> None:
         links=[each.place for each in oldest if each.place.trace_id],
     )
     lease.report_acquire(shape, lease.parent, end)
+    outlet.work_off()
     pool.leave_if_done()
     if reason not in ("cancelled", "closed") and notices.is_due(account):
         notices.post(account, _warning(lease, end, attributes, list(zip(oldest, holders, strict=True))))

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 
 from pooltrace.faults import guarded
 from pooltrace.model.accounts import Account, account_for
@@ -24,8 +24,10 @@ from pooltrace.model.targets import Target
 from pooltrace.sql.describe import Effect
 from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.current import current_context
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Parent
+from pooltrace.telemetry.route import BATCH
 
 if TYPE_CHECKING:
     from pooltrace.model.leases import Lease
@@ -51,6 +53,40 @@ sessions: dict[int, "Session"] = {}  # By the id of the driver's connection.
 
 
 class Session:
+    __slots__ = (
+        *(
+            "_connection",
+            "account",
+            "activity",
+            "backend_id",
+            "blocked_by",
+            "book",
+            "calls",
+            "context",
+            "driver",
+        ),
+        *(
+            "failed_check",
+            "is_closed",
+            "last_statement",
+            "lease",
+            "muted",
+            "parent",
+            "pipelined",
+            "pool",
+            "reads",
+        ),
+        *(
+            "resting",
+            "results",
+            "seconds",
+            "session_state_since",
+            "since",
+            "state",
+            "target",
+            "transaction_since",
+        ),
+    )
     pool: "Pool | None"
     account: Account
     muted: bool
@@ -84,7 +120,7 @@ class Session:
         self.context: Context | None = None  # The context that `parent` was worked out for.
         self.parent = _NO_PARENT
         self.last_statement: Statement | None = None
-        self.results: dict[int, tuple[Statement, Parent]] = {}  # By the id of the cursor.
+        self.results: dict[int, Call] = {}  # By the id of the cursor.
         self.reads: dict[int, Read] = {}
         self.pipelined: list[tuple[Call, Any]] = []
 
@@ -107,7 +143,7 @@ class Session:
     def move_to(self, pool: "Pool | None") -> None:
         self.retire()
         self._join(pool)
-        self.rest(now())
+        self.note_state(IDLE if pool else self.state, now())
 
     def retire(self) -> None:
         """Leave the account, which keeps the seconds."""
@@ -118,16 +154,9 @@ class Session:
             self.account.seconds[activity] += seconds[activity]
 
     def switch(self, activity: int, moment: float) -> None:
-        before, since = self.activity, self.since
+        self.seconds[self.activity] += moment - self.since
         self.since = moment
         self.activity = self.resting = activity
-        self.seconds[before] += moment - since
-
-    def rest(self, moment: float) -> None:
-        if self.transaction_since is not None and not self.muted:
-            self.switch(IDLE_IN_TRANSACTION, moment)
-        else:
-            self.switch(UNCOUNTED if self.lease is None else IDLE_HELD, moment)
 
     def find_parent(self, context: Context) -> Parent:
         parent = current_parent(context, self.account)
@@ -142,7 +171,7 @@ class Session:
 
     def begin(self, statement: Statement, cursor: object = None) -> Call:
         """A statement, commit or rollback is about to be sent. Callers check `muted` first."""
-        context = get_current()
+        context = current_context()
         parent = self.parent if context is self.context else self.find_parent(context)
         if self.reads:
             for read in list(self.reads.values()):
@@ -152,28 +181,32 @@ class Session:
         start = now()
         if not parent.trace_id:
             parent = outlet.reserve(statement.shape, parent, start)
+        call = self, statement, parent, start
         if cursor is not None:
-            if len(self.results) > _MAX_REMEMBERED_CURSORS:
-                del self.results[next(iter(self.results))]
-            self.results[id(cursor)] = statement, parent
+            results = self.results
+            results[id(cursor)] = call
+            if len(results) > _MAX_REMEMBERED_CURSORS:
+                del results[next(iter(results))]
         self.last_statement = statement
         self.calls += 1
         self.switch(statement.activity, start)
-        return self, statement, parent, start
+        return call
 
     def end(self, call: Call, state: int, error: BaseException | None) -> None:
         """The call has returned, leaving the connection in `state`."""
         end = now()
         _, statement, parent, start = call
-        was_broken = self.state == BROKEN
-        if error is None and statement.changes_session:
-            self._follow_session_state(statement.effect, start)
-        self.returned(state, start, end)
         if error is None:
+            if statement.changes_session:
+                self._follow_session_state(statement.effect, start)
+            self.returned(state, start, end)
             outlet.emit((statement.shape, parent, start, end, end - start, self.backend_id, None))
         else:
-            commit_sent = statement.effect is Effect.COMMIT and not was_broken
+            commit_sent = statement.effect is Effect.COMMIT and self.state != BROKEN
+            self.returned(state, start, end)
             self.report(call, end, self.count_failure(error, commit_sent))
+        if len(outlet.pending) >= BATCH:
+            outlet.work_off()
 
     def note_state(self, state: int, start: float) -> None:
         """The state changed outside a statement, in a call that began at `start`."""
@@ -184,11 +217,13 @@ class Session:
         self.state = state
         if state in _NO_TRANSACTION:
             self.transaction_since = None
-        elif self.transaction_since is None:
-            self.transaction_since = start
+            idle = UNCOUNTED if self.lease is None else IDLE_HELD
+        else:
+            self.transaction_since = self.transaction_since or start
+            idle = IDLE_IN_TRANSACTION
         self.calls -= 1
         if not self.calls:
-            self.rest(end)
+            self.switch(idle, end)
 
     def report(self, call: Call, end: float, failure: Failure | None) -> None:
         _, statement, parent, start = call
@@ -226,12 +261,13 @@ class Session:
 
     def _mark_closed(self) -> None:
         self.is_closed = True
+        self.results.clear()  # They refer back to the session.
         self.state = BROKEN
         self.transaction_since = self.context = None
         if self.lease is None:
             self.retire()
-        elif not self.calls:
-            self.rest(now())
+        else:
+            self.note_state(BROKEN, now())
 
     def _collected(self, key: int) -> None:
         """Runs inside the garbage collector, on any thread: it changes state and exports nothing."""

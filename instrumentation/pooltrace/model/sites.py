@@ -19,7 +19,7 @@ _EVENT_LOOP = ("asyncio.events", "asyncio.base_events", "asyncio.runners")
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _MAX_CACHED = 4096
 
-_APPLICATION, _LIBRARY, _END = range(3)
+_APPLICATION, _LIBRARY, _END = 1, 2, 3
 
 
 class Site:
@@ -41,19 +41,17 @@ _roles: dict[str, int] = {}
 _sites: dict[tuple[int, int], Site] = {}
 
 
-def call_site() -> Site | None:
-    frame: FrameType | None = sys._getframe(2)
+def call_site(own_frames: int = 1) -> Site | None:
+    """`own_frames` counts the innermost frames that are known to be ours, this one included."""
+    frame: FrameType | None = sys._getframe(own_frames)
     crossed_greenlet = False
     while True:
         while frame is not None:
-            code = frame.f_code
-            role = _roles.get(code.co_filename)
-            if role is None:
-                role = _role_of(frame)
-            if role == _APPLICATION:
-                return _sites.get((id(code), frame.f_lasti)) or _new_site(frame)
-            if role == _END:
-                return None
+            role = _roles.get(frame.f_code.co_filename) or _role_of(frame)
+            if role != _LIBRARY:
+                if role == _END:
+                    return None
+                return _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
             frame = frame.f_back
         # SQLAlchemy runs its async calls in a greenlet, whose stack stops short of the caller.
         if crossed_greenlet or "greenlet" not in sys.modules:

@@ -51,8 +51,8 @@ class MetricWays:
         self.explanation = "off: no provider, and no exporter is configured"
 
     def watched(self) -> list[tuple[object, str]]:
-        """Attributes whose replacement calls for a new `choose`."""
-        return [] if self._explicit else [(metrics._internal, "_METER_PROVIDER")]
+        """Where the application's provider will appear."""
+        return [(metrics._internal, "_METER_PROVIDER")] if self._given is None else []
 
     def choose(self) -> None:
         given = self._explicit or metrics.get_meter_provider()

@@ -4,6 +4,7 @@ It stays shut, with no thread started and no SDK imported, until the process fir
 """
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -43,7 +44,7 @@ class Outlet:
         self._drain_lock = threading.Lock()
         self._choice_lock = threading.RLock()
         self._choosing = False
-        self._watched: list[tuple[object, str, object]] = []
+        self._watched: list[tuple[object, str]] = []
         self._exit_deadline: float | None = None
         self._route = self._earlier_route = Route(self._drain_lock)
         self._take(self._route)
@@ -51,7 +52,10 @@ class Outlet:
     def _take(self, route: Route) -> None:
         self._earlier_route, self._route = self._route, route
         self.emit = route.emit
+        self.pending = route.pending
+        self.work_off = route.work_off
         self.reserve = route.reserve
+        self.parent: Callable[[Context], Parent] = self._parent_when_ready
 
     def open(self, tracer_provider: Any, meter_provider: Any) -> None:
         self._providers = tracer_provider, meter_provider
@@ -74,18 +78,18 @@ class Outlet:
         self._reset()
 
     def ready(self) -> None:
-        """Notice the first use, a fork, or a change in the application's set-up."""
+        """Notice the first use, a fork, or a provider that the application has just set."""
         if self._pid != os.getpid():
             if self._pid:
                 self.on_unannounced_fork()
             self.choose()
             return
-        for holder, name, seen in self._watched:
-            if getattr(holder, name, None) is not seen:
+        for holder, name in self._watched:
+            if getattr(holder, name, None) is not None:
                 self.choose()
                 return
 
-    def parent(self, context: Context) -> Parent:
+    def _parent_when_ready(self, context: Context) -> Parent:
         self.ready()
         return self._route.parent(context)
 
@@ -114,12 +118,13 @@ class Outlet:
         earlier = self.spans.way, self.metrics.way
         guarded(self.spans.choose)
         guarded(self.metrics.choose)
-        watched = self.spans.watched() + self.metrics.watched()
-        self._watched = [(holder, name, getattr(holder, name, None)) for holder, name in watched]
+        self._watched = self.spans.watched() + self.metrics.watched()
         if first or earlier != (self.spans.way, self.metrics.way):
             self._take(self._route_for(self.spans, self.metrics))
             with self._settled():
                 self.spans.hand_over(earlier[0])
+        if not self._watched and "uwsgi" not in sys.modules:  # Nothing is left that callers must notice.
+            self.parent = self._route.parent
 
     def _route_for(self, spans: "SpanWays", metrics: "MetricWays") -> Route:
         at_once, in_batches = [], list(self.batch_readers)

@@ -15,7 +15,8 @@ class ApiSpans:
     def reserve(self, shape: Shape, parent: Parent, start: float) -> Parent:
         span = self._start(shape, parent, start, shape.attributes)
         ids = span.get_span_context()
-        place = Parent(ids.trace_id, parent.span_id, ids.trace_flags.sampled, context=parent.context)
+        place = Parent(ids.trace_id, parent.span_id, ids.trace_flags.sampled)
+        place.context = parent.context
         place.own_id = ids.span_id
         place.span = span
         return place

@@ -38,7 +38,11 @@ class Parent:
     With `own_id` set, it is the place reserved for one span whose id was needed before it ended.
     """
 
-    __slots__ = ("context", "own_id", "remote", "sampled", "span", "span_id", "state", "trace_id", "wire")
+    # Defaults stand here, so that the usual parent does not pay to set them.
+    context: Context | None = None  # Kept only for the public API, whose processors may read baggage.
+    own_id = 0
+    span: Span | None = None
+    wire: bytes | None = None
 
     def __init__(
         self,
@@ -47,22 +51,19 @@ class Parent:
         sampled: bool,
         remote: bool = False,
         state: TraceState | None = None,
-        context: Context | None = None,
     ) -> None:
         self.trace_id = trace_id
         self.span_id = span_id
         self.sampled = sampled
         self.remote = remote
         self.state = state
-        self.context = context  # Kept only for the public API, whose processors may read baggage.
-        self.own_id = 0
-        self.span: Span | None = None
-        self.wire: bytes | None = None
 
     def inside(self) -> "Parent":
         """The parent for children of the reserved span."""
-        context = None if self.span is None else set_span_in_context(self.span, self.context)
-        return Parent(self.trace_id, self.own_id, self.sampled, False, self.state, context)
+        parent = Parent(self.trace_id, self.own_id, self.sampled, False, self.state)
+        if self.span is not None:
+            parent.context = set_span_in_context(self.span, self.context)
+        return parent
 
     def span_context(self) -> SpanContext:
         flags = TraceFlags(TraceFlags.SAMPLED if self.sampled else TraceFlags.DEFAULT)

@@ -3,22 +3,20 @@
 import random
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from opentelemetry import context as context_api
 from opentelemetry.context import Context
-from opentelemetry.trace import get_current_span
+from opentelemetry.trace import INVALID_SPAN
 
 from pooltrace.faults import guarded
+from pooltrace.telemetry.current import SPAN_KEY, SUPPRESSED_KEY, SUPPRESSED_PLAIN_KEY
 from pooltrace.telemetry.public_api import ApiSpans
 from pooltrace.telemetry.records import Parent, Record, Shape
-from pooltrace.telemetry.sampling import ID_MASK, NEVER, Sampling
+from pooltrace.telemetry.sampling import ALWAYS, ID_MASK, NEVER, Sampling
 
 # Callers work off their own records in small batches. The code runs with warm caches, no thread
 # holds the interpreter for long, and however busy the process is, no measurement is lost.
 BATCH = 96
-
-_SUPPRESSED = context_api._SUPPRESS_INSTRUMENTATION_KEY
-_SUPPRESSED_PLAIN = "suppress_instrumentation"
 
 BatchReader = Callable[[list[Record]], None]
 
@@ -37,23 +35,28 @@ class Route:
         self._api_spans = api_spans
         self._at_once = at_once
         self._in_batches = in_batches
-        self._pending: list[Record] = []
+        self.pending: list[Record] = []
+        self.emit: Callable[[Record], None] = self._export_and_keep if at_once else self.pending.append
         self._random_bits = random.Random().getrandbits  # The global generator is the application's.
 
     def parent(self, context: Context) -> Parent:
-        trace_id, span_id, remote, flags, state, valid = get_current_span(context).get_span_context()
+        span: Any = context.get(SPAN_KEY) or INVALID_SPAN
+        trace_id, span_id, remote, flags, state, valid = span.get_span_context()
         sampling = self._sampling
-        wanted = not (context.get(_SUPPRESSED) or context.get(_SUPPRESSED_PLAIN))
         if not valid:
             trace_id = span_id = 0
-            sampled = wanted = wanted and (sampling is None or sampling.root > 0)
+            sampled = sampling is None or sampling.root > 0
         elif sampling is None:
-            sampled = wanted and flags & 1 == 1
+            sampled = flags & 1 == 1
         else:
-            sampled = wanted = wanted and trace_id & ID_MASK < sampling.by_parent[remote][flags & 1]
-        return Parent(
-            trace_id, span_id, sampled, remote, state, context if wanted and self._api_spans else None
-        )
+            bound = sampling.by_parent[remote][flags & 1]
+            sampled = bound == ALWAYS or trace_id & ID_MASK < bound
+        parent = Parent(trace_id, span_id, sampled, remote, state)
+        if len(context) > valid and (context.get(SUPPRESSED_KEY) or context.get(SUPPRESSED_PLAIN_KEY)):
+            parent.sampled = False
+        elif self._api_spans is not None and (sampled or sampling is None):
+            parent.context = context
+        return parent
 
     def reserve(self, shape: Shape, parent: Parent, start: float) -> Parent:
         """Give a span its id before it ends: it will have children, or it starts a trace."""
@@ -67,23 +70,23 @@ class Route:
         place.own_id = self._random_bits(64) or 1
         return place
 
-    def emit(self, record: Record) -> None:
-        pending = self._pending
-        pending.append(record)
+    def _export_and_keep(self, record: Record) -> None:
+        self.pending.append(record)
+        for export in self._at_once:
+            guarded(export, record)
+
+    def work_off(self) -> None:
         # Never wait for the lock: this may be a finaliser that interrupted its holder.
-        if len(pending) >= BATCH and self._lock.acquire(False):
+        if len(self.pending) >= BATCH and self._lock.acquire(False):
             try:
                 self.drain()
             finally:
                 self._lock.release()
-        if self._at_once:
-            for export in self._at_once:
-                guarded(export, record)
 
     def drain(self) -> None:
         """The caller holds the lock."""
-        while batch := self._pending[:BATCH]:
-            del self._pending[: len(batch)]
+        while batch := self.pending[:BATCH]:
+            del self.pending[: len(batch)]
             for read in self._in_batches:
                 guarded(read, batch)
             if len(batch) < BATCH:

@@ -145,12 +145,6 @@ def tracer_parts(provider: Any, tracer: Any) -> TracerParts:
         )
 
 
-def processor_list(provider: Any) -> tuple[object, str] | None:
-    """The attribute that is replaced when the provider gains a processor."""
-    holder = getattr(provider, "_active_span_processor", None)
-    return (holder, "_span_processors") if hasattr(holder, "_span_processors") else None
-
-
 def set_relay(provider: Any, relay: FlushRelay | None) -> None:
     """Processors shut down in order, so ours goes first."""
     holder = provider._active_span_processor

@@ -28,16 +28,14 @@ class SpanWays:
         self._own_provider: Any = None
         self._tracer: trace.Tracer | None = None
         self._flusher: Worker | None = None
-        self._shut_down = False
+        self._relayed = self._shut_down = False
         self.way: DirectSpans | ApiSpans | None = None
         self.sampling: Sampling | None = NEVER  # None where only the provider's sampler can tell.
         self.explanation = ""
 
     def watched(self) -> list[tuple[object, str]]:
-        """Attributes whose replacement calls for a new `choose`."""
-        processors = sdk_insides.processor_list(self._provider)
-        provider = [] if self._explicit else [(trace, "_TRACER_PROVIDER")]
-        return provider + ([processors] if processors else [])
+        """Where the application's provider will appear."""
+        return [(trace, "_TRACER_PROVIDER")] if self._provider is None else []
 
     def choose(self) -> None:
         provider = self._explicit or trace.get_tracer_provider()
@@ -87,6 +85,7 @@ class SpanWays:
         )
         if self._provider is not None:
             sdk_insides.set_relay(self._provider, self._relay)
+            self._relayed = True
 
     def _go_public(self, reason: str) -> None:
         self.explanation = f"public API: {reason}"
@@ -129,5 +128,5 @@ class SpanWays:
             self.way.retire()
         if self._flusher is not None:
             self._flusher.stop()
-        if sdk_insides.processor_list(self._provider):
+        if self._relayed:
             sdk_insides.set_relay(self._provider, None)
