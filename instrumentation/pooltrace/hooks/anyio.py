@@ -2,22 +2,25 @@
 
 import asyncio
 import functools
+import threading
 import weakref
 from typing import Any
 
 from anyio._backends._asyncio import AsyncIOBackend
+from opentelemetry.context import get_current
 
 from pooltrace.faults import swallow
 from pooltrace.hooks.patching import Function, patch
-from pooltrace.model.executors import Load, Work, executors, new_executor
+from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
+from pooltrace.telemetry.clock import now
 
-# The latest loop and the id of its default limiter, which anyio is slow to look up.
-_latest: tuple[Any, int] = type(None), 0
+# The latest loop, its thread and the id of its default limiter, all of which are slow to look up.
+_latest: tuple[Any, int, int] = None, 0, 0
 
 
 def install() -> None:
     global _latest
-    _latest = type(None), 0
+    _latest = None, 0, 0
     patch(AsyncIOBackend, "run_sync_in_worker_thread", _stamping)
 
 
@@ -26,23 +29,31 @@ def _stamping(original: Function) -> Function:
     @functools.wraps(original)
     def run_sync_in_worker_thread(backend: Any, func: Any, args: Any, *more: Any, **options: Any) -> Any:
         try:
-            limiter = more[1] if len(more) > 1 else options.get("limiter")
-            func, args = _run, (Work(_executor_for(backend, limiter)), func, args)
+            stamp = (
+                _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter")),
+                None,
+                get_current(),
+                now(),
+            )
+            func, args = _run, (stamp, func, args)
         except Exception:
             swallow()
-        return original(backend, func, args, *more, **options)
+        if more:
+            return original(backend, func, args, *more, **options)
+        return original(backend, func, args, **options)
 
     return run_sync_in_worker_thread
 
 
-def _executor_for(backend: Any, limiter: Any) -> Any:
+def _executor_for(backend: Any, limiter: Any) -> Executor:
     global _latest
     if limiter is None:
-        loop, (latest_loop, key) = asyncio.get_running_loop(), _latest
-        if latest_loop() is loop and (known := executors.get(key)):
+        reference, thread, key = _latest
+        loop = thread == threading.get_ident() and reference()
+        if loop and loop.is_running() and (known := executors.get(key)):
             return known
         limiter = backend.current_default_thread_limiter()
-        _latest = weakref.ref(loop), id(limiter)
+        _latest = weakref.ref(asyncio.get_running_loop()), threading.get_ident(), id(limiter)
     return executors.get(id(limiter)) or new_executor(limiter, "anyio", _read_load)
 
 
@@ -51,8 +62,8 @@ def _read_load(limiter: Any) -> Load:
     return Load(state.tasks_waiting, state.borrowed_tokens, state.total_tokens)
 
 
-def _run(work: Work, function: Function, args: tuple[Any, ...]) -> Any:
-    outer = work.start()
+def _run(stamp: Stamp, function: Function, args: tuple[Any, ...]) -> Any:
+    outer = start(stamp)
     try:
         return function(*args)
     except BaseException as error:
@@ -60,5 +71,5 @@ def _run(work: Work, function: Function, args: tuple[Any, ...]) -> Any:
         BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
         raise
     finally:
-        work.finish(outer)
-        del work, outer
+        finish(outer)
+        del stamp, outer

@@ -10,10 +10,13 @@ from collections.abc import Callable
 from concurrent.futures import thread
 from typing import Any
 
+from opentelemetry.context import get_current
+
 from pooltrace.faults import swallow
 from pooltrace.hooks.patching import Function, patch
-from pooltrace.model.executors import Load, Work, executors, new_executor
+from pooltrace.model.executors import Load, executors, finish, new_executor, start
 from pooltrace.model.sites import Site
+from pooltrace.telemetry.clock import now
 
 
 class FromSite(functools.partial[Any]):
@@ -41,8 +44,8 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
 
     def stamping(original: Function) -> Function:
         @functools.wraps(original)
-        def __init__(item: Any, /, *args: Any, **kwargs: Any) -> None:
-            original(item, *args, **kwargs)
+        def __init__(*args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
             try:
                 # An item is not told its executor, and may be running before `submit` returns.
                 submit = sys._getframe(1).f_locals
@@ -53,8 +56,9 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
                     executor = new_executor(owner, "thread_pool", read_load)
                 function = submit.get("fn")
                 inner = function.func if type(function) is functools.partial else None
-                item._pooltrace_work = Work(executor, inner.site if type(inner) is FromSite else None)
-                tasks = executor.tasks
+                site = inner.site if type(inner) is FromSite else None
+                item, tasks = args[0], executor.tasks
+                item._pooltrace_stamp = executor, site, get_current(), now()
                 tasks.add(weakref.ref(item, tasks.discard))
             except Exception:
                 swallow()
@@ -68,14 +72,14 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
 def _timing(original: Function) -> Function:
     @functools.wraps(original)
     def run(item: Any, *args: Any) -> Any:
-        work = getattr(item, "_pooltrace_work", None)
-        outer = work and work.start()
+        stamp = getattr(item, "_pooltrace_stamp", None)
+        outer = start(stamp) if stamp else None
         try:
-            return original(item, *args)
+            return original(item, *args) if args else original(item)
         finally:
-            if work is not None:
-                work.finish(outer)
+            if stamp:
+                finish(outer)
             # A failed task's traceback reaches this frame, which must not lead back to its future.
-            del item, work, outer
+            del item, stamp, outer
 
     return run

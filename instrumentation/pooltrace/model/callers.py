@@ -7,7 +7,7 @@ from opentelemetry.context import Context
 from pooltrace.faults import guarded
 from pooltrace.model import loops
 from pooltrace.model.accounts import Account
-from pooltrace.model.executors import running
+from pooltrace.model.executors import Work, running
 from pooltrace.model.loops import by_thread
 from pooltrace.model.sites import Site
 from pooltrace.telemetry.outlet import outlet
@@ -16,17 +16,18 @@ from pooltrace.telemetry.records import Parent
 
 def current_parent(context: Context, account: Account) -> Parent:
     """The caller is about to use a database."""
-    thread = threading.get_ident()
     # Asking asyncio costs a system call inside a loop, so the thread's last loop is asked first.
-    known = by_thread and (reference := by_thread.get(thread)) and reference()
+    known = by_thread and (reference := by_thread.get(threading.get_ident())) and reference()
     if not (known and known.is_running()) and (loop := loops.running_loop()) is not None:
         guarded(loops.watch, loop)
-    if running and (work := running.get(thread)) is not None:
-        return work.uses_database(context, account)
+    if running and (task := running.get(threading.get_ident())) is not None:
+        if isinstance(task, tuple):
+            task = running[threading.get_ident()] = Work(*task, account)
+        return task.parent_for(context, account)
     return outlet.parent(context)
 
 
 def submitted_from() -> Site | None:
     """The application's line that submitted the running work, where the thread's stack cannot show it."""
-    work = running.get(threading.get_ident())
-    return None if work is None else work.site
+    task = running.get(threading.get_ident())
+    return task[0][1] if isinstance(task, tuple) else task.site if task else None

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from math import isfinite
 from typing import Any, NamedTuple
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.trace import get_current_span, set_span_in_context
 
 from pooltrace import settings
@@ -43,45 +43,30 @@ class Executor:
         return Load(0, 0, 0) if owner is None else self._read_load(owner)
 
 
+# A submitted task: its executor, and the submitter's line, context and time. Until a task uses a
+# database it is only tuples, since every task in the process pays for them.
+Stamp = tuple[Executor, Site | None, Context, float]
+Started = tuple[Stamp, float]
+
+
 class Work:
-    """One submitted task. Until it uses a database, it is no more than two readings of the clock."""
+    """A running task that has used a database."""
 
-    __slots__ = ("accounts", "context", "executor", "parent", "site", "started", "submitted")
-    started: float
-    accounts: tuple[Account, ...]
+    def __init__(self, stamp: Stamp, started: float, account: Account) -> None:
+        executor, self.site, self.context, submitted = stamp
+        self.accounts: tuple[Account, ...] = (account,)
+        self.parent = parent = outlet.parent(self.context)
+        executor.uses_database = True
+        _kinds_in_use.add(executor.kind)
+        account.seconds[EXECUTOR_QUEUE] += started - submitted
+        shape = _queue_shape(account, executor.kind)
+        if not parent.trace_id:
+            parent = outlet.reserve(shape, parent, submitted)
+        outlet.emit((shape, parent, submitted, started, started - submitted, None, None))
 
-    def __init__(self, executor: Executor, site: Site | None = None) -> None:
-        self.executor = executor
-        self.site = site
-        self.context = get_current()
-        self.parent: Parent | None = None  # The submitter's, from the first use of a database.
-        self.submitted = now()
-
-    def start(self) -> "Work | None":
-        """Returns the work that this one runs inside, for `finish`."""
-        if _remembered:
-            _make_sessions_ask_again()
-        thread = threading.get_ident()  # Looked up each time: gevent replaces it.
-        outer = running.get(thread)
-        running[thread] = self
-        self.started = now()
-        return outer
-
-    def finish(self, outer: "Work | None") -> None:
-        if outer is None:
-            running.pop(threading.get_ident(), None)
-        else:
-            running[threading.get_ident()] = outer
-        if _remembered:
-            _make_sessions_ask_again()
-
-    def uses_database(self, context: Context, account: Account) -> Parent:
-        """Returns the parent for the thread's spans: its own current span, else the submitter's."""
-        if self.parent is None:
-            self.accounts = (account,)
-            self.parent = outlet.parent(self.context)
-            self._report_wait(self.parent, account)
-        elif account not in self.accounts:
+    def parent_for(self, context: Context, account: Account) -> Parent:
+        """The thread's own current span, else the submitter's."""
+        if account not in self.accounts:
             self.accounts += (account,)
         _remembered.add(self)
         if not self.parent.trace_id:
@@ -94,25 +79,34 @@ class Work:
         # The thread's context may still suppress instrumentation.
         return outlet.parent(set_span_in_context(get_current_span(self.context), context))
 
-    def _report_wait(self, parent: Parent, account: Account) -> None:
-        executor, waited = self.executor, self.started - self.submitted
-        executor.uses_database = True
-        _kinds_in_use.add(executor.kind)
-        account.seconds[EXECUTOR_QUEUE] += waited
-        shape = _queue_shape(account, executor.kind)
-        if not parent.trace_id:
-            parent = outlet.reserve(shape, parent, self.submitted)
-        outlet.emit((shape, parent, self.submitted, self.started, waited, None, None))
-
 
 executors: dict[int, Executor] = {}  # By the id of the library's object.
-running: dict[int, Work] = {}  # By thread.
+running: dict[int, Started | Work] = {}  # By `threading.get_ident`, looked up each time for gevent.
 _remembered: set[Work] = set()  # Work whose parent a session may have kept.
 _kinds_in_use: set[str] = set()
 
 
 def new_executor(owner: object, kind: str, read_load: Callable[[Any], Load]) -> Executor:
     return executors.setdefault(id(owner), Executor(owner, kind, read_load))
+
+
+def start(stamp: Stamp) -> Started | Work | None:
+    """Returns the task that this one runs inside, for `finish`."""
+    if _remembered:
+        _make_sessions_ask_again()
+    thread = threading.get_ident()
+    outer = running.get(thread)
+    running[thread] = stamp, now()
+    return outer
+
+
+def finish(outer: Started | Work | None) -> None:
+    if outer is None:
+        running.pop(threading.get_ident(), None)
+    else:
+        running[threading.get_ident()] = outer
+    if _remembered:
+        _make_sessions_ask_again()
 
 
 def _make_sessions_ask_again() -> None:
