@@ -98,7 +98,7 @@ def _on_first_use() -> None:
     global _upkeep, _probe, _recorder
     _probe = _recorder = None
     if dsn := settings.current.server_dsn:
-        _probe = guarded(lambda: import_module("pooltrace.diagnosis.probe").ServerProbe(dsn))
+        _probe = guarded(_start_probe, dsn)
     if folder := settings.current.report_dir:
         _recorder = import_module("pooltrace.diagnosis.recorder").Recorder(folder, _probe)
         outlet.batch_readers.append(_recorder.read)
@@ -107,6 +107,17 @@ def _on_first_use() -> None:
     if multiprocessing is not None and multiprocessing.parent_process() is not None:
         # Its forked children leave through os._exit, past atexit and the providers' own handlers.
         import_module("multiprocessing.util").Finalize(None, finish, (True,), exitpriority=-100)
+
+
+def _start_probe(dsn: str) -> Any:
+    from pooltrace.diagnosis.probe.address import ProbeError
+    from pooltrace.diagnosis.probe.server_probe import ServerProbe
+
+    try:
+        return ServerProbe(dsn)
+    except ProbeError as error:
+        faults.warn_once("pooltrace ignores POOLTRACE_SERVER_DSN: %s", str(error))
+        return None
 
 
 def _tick() -> None:
@@ -124,6 +135,8 @@ def finish(providers_too: bool = False) -> None:
             guarded(outlet.drain)
             guarded(_recorder.save)
         guarded(outlet.flush_at_exit, providers_too)
+        if _probe is not None:
+            guarded(_probe.stop)
 
 
 def _after_fork() -> None:

@@ -1,0 +1,78 @@
+"""Matches the server's lock waits to this process's connections, and adds them up by pool."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pooltrace.diagnosis.probe.address import Address
+from pooltrace.diagnosis.probe.snapshots import Snapshot
+from pooltrace.model.accounts import Account, all_accounts
+from pooltrace.model.sessions import Session
+from pooltrace.telemetry import names
+
+Holder = tuple[str | None, str | None]  # Call site and pool.
+NOBODY_KNOWN: Holder = None, None
+_MAX_BLOCKERS = 500
+_REPORTED_BLOCKERS = 10
+
+
+def root_blockers(blocked: Mapping[int, Sequence[int]], waiter: int) -> tuple[int, ...]:
+    """Those at the head of the line, who wait for nobody. In a deadlock, the nearest."""
+    seen, ahead = {waiter}, list(blocked[waiter])
+    while ahead:
+        if (backend_id := ahead.pop()) not in seen:
+            seen.add(backend_id)
+            ahead += blocked.get(backend_id, ())
+    return tuple(sorted(each for each in seen - {waiter} if not blocked.get(each)) or blocked[waiter])
+
+
+def sessions_on(address: Address) -> dict[int, Session]:
+    return {
+        session.backend_id: session
+        for account in all_accounts()
+        for session in account.sessions.copy()
+        if session.backend_id and not session.is_closed and address.is_server_of(session.target)
+    }
+
+
+def holder_of(session: Session, moment: float) -> Holder:
+    lease = session.lease
+    place = lease.site.attributes if lease and lease.site and lease.granted_at <= moment else None
+    site = f"{place[names.CODE_FILE]}:{place[names.CODE_LINE]}" if place else None
+    return site, session.account.name if session.account.pooled else None
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.lock_wait = 0.0
+        self.blockers: defaultdict[tuple[int, Holder], float] = defaultdict(float)
+        self.was_seen = self.was_missed = False
+
+    def note_presence(self, session: Session, snapshot: Snapshot, on_server: set[int]) -> None:
+        """Behind a pooler, a connection's backend id is not one of the server's."""
+        if session.backend_id in on_server:
+            self.was_seen = True
+        elif session.since < snapshot.taken:
+            self.was_missed = True
+
+    def add_wait(self, seconds: float, blockers: Mapping[int, Holder]) -> None:
+        self.lock_wait += seconds
+        for blocker in blockers.items():
+            if blocker not in self.blockers and len(self.blockers) >= _MAX_BLOCKERS:
+                del self.blockers[min(self.blockers, key=self.blockers.__getitem__)]
+            self.blockers[blocker] += seconds / len(blockers)
+
+    def worst_blockers(self) -> list[dict[str, Any]]:
+        entries = self.blockers.copy()
+        # Another worker names its lease a sample later than we see it block.
+        for backend_id, holder in sorted(entries, key=entries.__getitem__, reverse=True):
+            if holder != NOBODY_KNOWN:
+                entries[backend_id, holder] += entries.pop((backend_id, NOBODY_KNOWN), 0.0)
+        worst = sorted(entries.items(), key=lambda entry: -entry[1])[:_REPORTED_BLOCKERS]
+        return [
+            {"backend_id": backend_id, "seconds": seconds, "site": site, "pool": pool}
+            for (backend_id, (site, pool)), seconds in worst
+        ]
+
+
+Tallies = defaultdict[Account, Tally]

@@ -1,0 +1,145 @@
+"""What the server says at one moment. The queries select no SQL text, user name or address."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from pooltrace.diagnosis.probe.address import POSTGRESQL
+from pooltrace.diagnosis.probe.drivers import Query, Rows
+from pooltrace.telemetry.clock import now
+
+STATES = ("active", "idle", "idle_in_transaction", "other")
+WAITS = ("none", "lock", "io", "client", "other")
+
+
+class Snapshot(NamedTuple):
+    """None stands for what this role is not allowed to see."""
+
+    taken: float
+    system: str
+    max_connections: int
+    reserved_connections: int
+    backend_ids: list[int] | None = None
+    blocked: dict[int, list[int]] | None = None  # Who waits for whom; for nobody, where that is unknown.
+    sessions: Counter[tuple[str, str]] | None = None  # By state and wait.
+    oldest_transaction: float | None = None
+
+
+def take_snapshot(system: str, query: Query) -> Snapshot:
+    return _of_postgresql(query) if system == POSTGRESQL else _of_mysql(query)
+
+
+_POSTGRESQL_LIMITS = """
+SELECT current_setting('max_connections')::int,
+       current_setting('superuser_reserved_connections')::int
+       + coalesce(current_setting('reserved_connections', true)::int, 0)
+"""
+# Other roles' rows are blank without pg_monitor, but their locks are not. Asking for blockers takes the
+# lock manager's own locks, so it is done only for sessions that wait.
+_POSTGRESQL_SESSIONS = """
+SELECT pid, pid = pg_backend_pid(), state, wait_event_type,
+       extract(epoch FROM clock_timestamp() - xact_start)::float8,
+       CASE WHEN wait_event_type = 'Lock'
+              OR backend_type IS NULL AND pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
+            THEN pg_blocking_pids(pid) END
+FROM pg_stat_activity
+WHERE backend_type = 'client backend' OR backend_type IS NULL AND datid IS NOT NULL AND usesysid IS NOT NULL
+"""
+_POSTGRESQL_STATES = {
+    "active": "active",
+    "fastpath function call": "active",
+    "idle": "idle",
+    "idle in transaction": "idle_in_transaction",
+    "idle in transaction (aborted)": "idle_in_transaction",
+}
+_POSTGRESQL_WAITS = {None: "none", "Lock": "lock", "IO": "io", "Client": "client"}
+_POSTGRESQL_SEES_ALL = "SELECT pg_has_role('pg_read_all_stats', 'USAGE')"
+
+
+def _of_postgresql(query: Query) -> Snapshot:
+    (limits,) = query(_POSTGRESQL_LIMITS)
+    taken, rows = now(), query(_POSTGRESQL_SESSIONS)
+    blocked = {row[0]: sorted(set(row[5])) for row in rows if row[5]}
+    snapshot = Snapshot(taken, POSTGRESQL, limits[0], limits[1], [row[0] for row in rows], blocked)
+    states = {row[2] for row in rows}
+    # A session that is just starting has no state either.
+    if "disabled" in states or (None in states and not query(_POSTGRESQL_SEES_ALL)[0][0]):
+        return snapshot
+    sessions = Counter(
+        ("idle", "client")
+        if ours
+        else (_POSTGRESQL_STATES.get(state, "other"), _POSTGRESQL_WAITS.get(wait, "other"))
+        for _, ours, state, wait, _, _ in rows
+    )
+    return snapshot._replace(sessions=sessions, oldest_transaction=_oldest([r[4] for r in rows if not r[1]]))
+
+
+_MYSQL_TRANSACTIONS = """
+SELECT trx_mysql_thread_id, trx_id, trx_state = 'LOCK WAIT', timestampdiff(SECOND, trx_started, now())
+FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> 0
+"""
+_MYSQL_SESSIONS = """
+SELECT id, id = connection_id(), command, state FROM information_schema.processlist
+WHERE command <> 'Daemon' AND user NOT IN ('system user', 'event_scheduler')
+"""
+_LOCK_WAITS = {
+    "mariadb": "SELECT requesting_trx_id, blocking_trx_id FROM information_schema.innodb_lock_waits",
+    "mysql": "SELECT DISTINCT requesting_engine_transaction_id, blocking_engine_transaction_id "
+    "FROM performance_schema.data_lock_waits",
+}
+_MYSQL_NOT_ALLOWED = (1142, 1146, 1227)  # No right to the table, no such table, no PROCESS privilege.
+
+
+def _of_mysql(query: Query) -> Snapshot:
+    ((limit, version),) = query("SELECT @@max_connections, @@version")
+    system = "mariadb" if "mariadb" in version.lower() else "mysql"
+    # The administrator's connection is one more than the limit, not one of them.
+    snapshot = Snapshot(now(), system, int(limit), 0)
+    # Without PROCESS this is refused, where the process list would quietly leave other users out.
+    if (transactions := _if_allowed(query, _MYSQL_TRANSACTIONS)) is None:
+        return snapshot
+    blocked: dict[int, list[int]] = {row[0]: [] for row in transactions if row[2]}
+    # MariaDB numbers every read-only transaction 0.
+    owners = {int(row[1]): row[0] for row in transactions if int(row[1])}
+    for pair in (blocked and _if_allowed(query, _LOCK_WAITS[system])) or ():
+        waiter, holder = (owners.get(int(transaction)) for transaction in pair)
+        if waiter in blocked and holder is not None and holder not in blocked[waiter]:
+            blocked[waiter].append(holder)
+    in_transaction = {row[0] for row in transactions}
+    rows = query(_MYSQL_SESSIONS)
+    sessions: Counter[tuple[str, str]] = Counter()
+    for backend_id, ours, command, stage in rows:
+        if ours or command == "Sleep":
+            blocked.pop(backend_id, None)
+            sessions["idle_in_transaction" if backend_id in in_transaction else "idle", "client"] += 1
+            continue
+        wait = "lock" if backend_id in blocked else _mysql_wait((stage or "").lower())
+        sessions["active" if command in ("Query", "Execute", "Fetch", "Prepare") else "other", wait] += 1
+        if wait == "lock":
+            blocked.setdefault(backend_id, [])
+    return snapshot._replace(
+        backend_ids=[row[0] for row in rows],
+        blocked=blocked,
+        sessions=sessions,
+        oldest_transaction=_oldest([row[3] for row in transactions]),
+    )
+
+
+def _mysql_wait(stage: str) -> str:
+    if stage == "user lock" or (stage.startswith("waiting for") and stage.endswith(" lock")):
+        return "lock"
+    if stage in ("sending to client", "receiving from client", "writing to net", "reading from net"):
+        return "client"
+    return "other" if stage.startswith("waiting") or stage == "user sleep" else "none"
+
+
+def _if_allowed(query: Query, sql: str) -> Rows | None:
+    try:
+        return query(sql)
+    except Exception as error:
+        if error.args and error.args[0] in _MYSQL_NOT_ALLOWED:
+            return None
+        raise
+
+
+def _oldest(ages: list[float | None]) -> float:
+    return float(max([0.0, *filter(None, ages)]))
