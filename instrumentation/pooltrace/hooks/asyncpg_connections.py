@@ -1,0 +1,112 @@
+"""asyncpg's connections: where they go, opening them, and the state they are in."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import asyncpg  # type: ignore[import-untyped]
+
+from pooltrace.faults import guarded
+from pooltrace.hooks import libpq
+from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
+from pooltrace.model.connects import Connect, begin_connect, connected
+from pooltrace.model.sessions import Driver, Session, sessions
+from pooltrace.model.targets import Target
+
+_SERVER_ERROR = asyncpg.PostgresError
+
+
+def _error_code(error: BaseException) -> str | None:
+    # A server's last words come as the cause of "connection was closed".
+    if isinstance(error, asyncpg.ConnectionDoesNotExistError) and isinstance(error.__cause__, _SERVER_ERROR):
+        error = error.__cause__
+    return error.sqlstate if isinstance(error, _SERVER_ERROR) else None
+
+
+DRIVER = Driver(_error_code, is_exhausted=lambda _portal: False)
+
+
+def target_of(dsn: Any, settings: Mapping[str, Any]) -> Target:
+    """asyncpg's own parser reads password files and certificates, so it is not run a second time."""
+    try:
+        url = urlsplit(dsn if isinstance(dsn, str) else "")
+    except ValueError:
+        return Target(libpq.SYSTEM)
+    if "@" in url.path + url.query + url.fragment:  # An unescaped password, cut in pieces.
+        return Target(libpq.SYSTEM)
+    account, _, addresses = url.netloc.rpartition("@")
+    address = addresses.split(",")[0]
+    host, port = address.rsplit(":", 1) if ":" in address and address[-1] != "]" else (address, "")
+    written = {
+        "host": host.strip("[]"),
+        "port": port,
+        "database": url.path[1:],
+        "user": account.split(":")[0],
+    }
+    found: dict[str, Any] = dict(parse_qsl(url.query))
+    found |= {key: unquote(value) for key, value in written.items() if value}
+    found |= {key: value for key in written if (value := settings.get(key))}
+    found = {key: value[0] if isinstance(value, list | tuple) else value for key, value in found.items()}
+    return libpq.target_of_settings(found | {"dbname": found.get("database") or found.get("dbname")})
+
+
+def session_of(connection: Any) -> Session:
+    return sessions.get(id(connection)) or new_session(connection)
+
+
+def new_session(connection: Any) -> Session:
+    address, closed = connection._addr, connection.is_closed()
+    if isinstance(address, str):
+        folder, _, port = address.rpartition("/.s.PGSQL.")
+        address = (folder, int(port)) if port.isdecimal() else (address, None)
+    target = Target(libpq.SYSTEM, address[0], address[1], connection._params.database)
+    session = connected(connection, DRIVER, target, None if closed else connection.get_server_pid())
+    session.muted = session.muted or closed
+    return session
+
+
+def state_after(connection: Any, error: BaseException | None, failed: bool = False) -> int:
+    """asyncpg does not say that a transaction is aborted, but any error from the server aborts it."""
+    if connection.is_closed():
+        return BROKEN
+    if not connection.is_in_transaction():
+        return IDLE
+    session = sessions.get(id(connection))
+    still_aborted = error is not None and session is not None and session.state == ABORTED
+    return ABORTED if failed or still_aborted or getattr(error, "severity", None) else IN_TRANSACTION
+
+
+def _begin_connect(dsn: Any, host: Any, port: Any, user: Any, database: Any) -> Connect | None:
+    target = target_of(dsn, {"host": host, "port": port, "user": user, "database": database})
+    return begin_connect(target, DRIVER)
+
+
+def _connecting(original: Function) -> Function:
+    """Reached also by a `connect` that was imported by name before we came."""
+
+    @functools.wraps(original)
+    async def _connect(**settings: Any) -> Any:
+        connect = guarded(lambda: begin_connect(target_of(settings.get("dsn"), settings), DRIVER))
+        failure = None
+        try:
+            connection = await original(**settings)
+            guarded(session_of, connection)
+            return connection
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            if connect is not None:
+                guarded(connect.end, failure)
+            del failure
+
+    return _connect
+
+
+def hook_connects() -> None:
+    # Only the outer function can tell its own time limit from a cancellation.
+    for module in (asyncpg, asyncpg.connection):
+        around(module, "connect", _begin_connect, lambda connect, _dsn, _result, error: connect.end(error))
+    patch(asyncpg.connect_utils, "_connect", _connecting)

@@ -1,0 +1,217 @@
+"""What PyMySQL, aiomysql and mysqlclient have in common: their cursors are cut from one pattern."""
+
+import sys
+from operator import attrgetter
+from typing import Any
+
+from opentelemetry.trace import get_current_span
+
+from pooltrace.hooks import peers
+from pooltrace.hooks.composed_sql import text_of
+from pooltrace.hooks.patching import around
+from pooltrace.hooks.wrappers import Begin
+from pooltrace.model import waits
+from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
+from pooltrace.model.connects import connected
+from pooltrace.model.mysql_transactions import state_after
+from pooltrace.model.reads import Reader
+from pooltrace.model.reconnects import Opening, begin_opening, end_opening
+from pooltrace.model.sessions import Call, Driver, Session, sessions
+from pooltrace.model.targets import Target, intended_target
+
+_CONNECTION_LOST = {"1053", "1927", "2006", "2013", "2055", "4031"}
+_IN_TRANSACTION_FLAG = 1
+_NO_BATCH = object()
+_modules = sys.modules
+
+
+def _error_code(error: BaseException) -> str | None:
+    number = error.args[0] if error.args else None
+    from_driver = any(kind.__name__ == "MySQLError" for kind in type(error).__mro__)
+    return str(number) if from_driver and type(number) is int and number > 0 else None
+
+
+def _is_in_span_of(module: str) -> bool:
+    return getattr(getattr(get_current_span(), "instrumentation_scope", None), "name", None) == module
+
+
+def target_of(host: Any, port: Any, unix_socket: Any, database: Any) -> Target:
+    name = database.decode(errors="replace") if isinstance(database, bytes) else database
+    if unix_socket:
+        return intended_target("mysql", unix_socket, None, name)
+    return intended_target("mysql", host or "localhost", port or 3306, name)
+
+
+class Family:
+    """One driver. Its subclass says where the driver keeps things."""
+
+    peer = ""  # The official instrumentor.
+    connection_attribute = "connection"  # Of a cursor.
+
+    def __init__(self) -> None:
+        self.connection_of = attrgetter(self.connection_attribute)
+        self.driver = Driver(_error_code, self.is_exhausted)
+        self.reader = Reader(self.connection_of, self._state_after_failed_fetch)
+        self._peer_module = f"opentelemetry.instrumentation.{self.peer}"
+
+    def target(self, connection: Any) -> Target:
+        raise NotImplementedError
+
+    def is_open(self, connection: Any) -> bool:
+        return bool(connection.open)
+
+    def is_exhausted(self, cursor: Any) -> bool:
+        return cursor._rows is not None and cursor.rownumber >= len(cursor._rows)
+
+    def has_next_result(self, cursor: Any) -> bool:
+        return cursor._result is not None and bool(cursor._result.has_next)
+
+    def is_streaming(self, cursor: Any) -> bool:
+        return cursor._result is not None and bool(cursor._result.unbuffered_active)
+
+    def status_flags(self, connection: Any) -> int | None:
+        """Those that came with the last answer, where the driver kept them."""
+        result = connection._result
+        return connection.server_status if result is None else result.server_status  # type: ignore[no-any-return]
+
+    def session_of(self, connection: Any) -> Session:
+        return sessions.get(id(connection)) or self._new_session(connection)
+
+    def _new_session(self, connection: Any) -> Session:
+        if not self.is_open(connection):
+            session = connected(connection, self.driver, Target("mysql"), None)
+            session.muted = True
+            return session
+        system = "mariadb" if "mariadb" in connection.get_server_info().lower() else "mysql"
+        target = self.target(connection)._replace(system=system)
+        return connected(connection, self.driver, target, connection.thread_id())
+
+    def begin_connect(self, connection: Any) -> Opening:
+        return begin_opening(connection, self.target(connection), self.driver)
+
+    def end_connect(
+        self, opening: Opening, connection: Any, _result: Any, error: BaseException | None
+    ) -> None:
+        try:
+            if error is None:
+                self.session_of(connection).backend_id = connection.thread_id()
+        finally:
+            end_opening(opening, error)
+
+    def begin_execute(self, cursor: Any, query: Any, batch: Any = _NO_BATCH) -> Call | None:
+        connection = self.connection_of(cursor)
+        if connection is None:
+            return None
+        session = sessions.get(id(connection)) or self._new_session(connection)
+        if session.muted or session.calls:  # `executemany` calls `execute`, and that calls `query`.
+            return None
+        statement = session.book.statement(query if type(query) is str else text_of(query))
+        if batch is not _NO_BATCH:
+            statement = statement.as_batch(len(batch) if type(batch) in (list, tuple) else None)
+        if self._peer_module in _modules and _is_in_span_of(self._peer_module):
+            statement = peers.covered_by(self.peer, statement)
+        return session.begin(statement, cursor)
+
+    def end_execute(self, call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
+        connection = self.connection_of(cursor) or call[0]._connection()
+        call[0].end(call, self._state_after(call, connection, error), error)
+
+    def _begin_many(self, cursor: Any, query: Any, args: Any) -> Call | None:
+        empty = args is None or (type(args) in (list, tuple) and not args)  # Nothing is sent.
+        return None if empty else self.begin_execute(cursor, query, args)
+
+    def _begin_procedure(self, cursor: Any, procname: Any) -> Call | None:
+        name = procname.decode(errors="replace") if isinstance(procname, bytes) else str(procname)
+        self.reader.closing(cursor)
+        if call := self.begin_execute(cursor, "CALL `{}`(?)".format(name.replace("`", "``"))):
+            call[0].results.pop(
+                id(cursor), None
+            )  # The driver fetches for itself while it sets the arguments.
+        return call
+
+    def _end_procedure(self, call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
+        self.end_execute(call, cursor, None, error)
+        call[0].results[id(cursor)] = call
+
+    def begin_command(self, connection: Any, sql: Any) -> Call | None:
+        session = sessions.get(id(connection)) or self._new_session(connection)
+        if session.muted or session.calls:
+            return None
+        return session.begin(session.book.statement(sql if type(sql) is str else text_of(sql)))
+
+    def sending(self, sql: str) -> Begin:
+        return lambda connection: self.begin_command(connection, sql)
+
+    def end_command(self, call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
+        call[0].end(call, self._state_after(call, connection, error), error)
+
+    def begin_autocommit(self, connection: Any, value: Any) -> Call | None:
+        """Switching it on commits. Otherwise it is a framework's way to begin, and no statement of note."""
+        session = sessions.get(id(connection))
+        if value and session is not None and session.state == IN_TRANSACTION and self.is_open(connection):
+            return None if connection.get_autocommit() else self.begin_command(connection, "COMMIT")
+        return None
+
+    def _state_after(self, call: Call, connection: Any, error: BaseException | None) -> int:
+        code = None
+        if error is not None:
+            code = _error_code(error)
+            if code in _CONNECTION_LOST or not self.is_open(connection):
+                return BROKEN
+            if code is None:  # Nothing was sent.
+                return call[0].state
+        elif (flags := self.status_flags(connection)) is not None:
+            return IN_TRANSACTION if flags & _IN_TRANSACTION_FLAG else IDLE
+        return state_after(call[1], call[0].state, connection.get_autocommit(), code)
+
+    def _state_after_failed_fetch(self, connection: Any, error: BaseException | None = None) -> int:
+        error = error or sys.exc_info()[1]
+        session = sessions.get(id(connection))
+        if (
+            session is None
+            or (error and _error_code(error) in _CONNECTION_LOST)
+            or not self.is_open(connection)
+        ):
+            return BROKEN
+        return session.state
+
+    def begin_next_result(self, cursor: Any) -> waits.Wait | None:
+        return self._begin_wait(cursor) if self.has_next_result(cursor) else None
+
+    def _begin_close(self, cursor: Any) -> waits.Wait | None:
+        """Closing an unbuffered cursor receives the rest of its rows."""
+        self.reader.closing(cursor)
+        return self._begin_wait(cursor) if self.is_streaming(cursor) else None
+
+    def _begin_wait(self, cursor: Any) -> waits.Wait | None:
+        session = sessions.get(id(self.connection_of(cursor)))
+        return None if session is None or session.muted or session.calls else waits.begin_wait(session)
+
+    def end_wait(self, wait: waits.Wait, cursor: Any, moved_on: Any, error: BaseException | None) -> None:
+        session = wait[0]
+        state = (
+            session.state if error is None else self._state_after_failed_fetch(session._connection(), error)
+        )
+        waits.end_wait(wait, state, error)
+        if moved_on and cursor.description:
+            waits.another_result(session, cursor)
+
+    def closed(self, connection: Any) -> None:
+        if (session := sessions.get(id(connection))) is not None:
+            session.closed()
+
+    def hook_cursor(self, cursor: type, *closers: type) -> None:
+        """All but the fetches. `closers` are the classes that define a `close`."""
+        around(cursor, "execute", self.begin_execute, self.end_execute)
+        around(cursor, "executemany", self._begin_many, self.end_execute)
+        around(cursor, "callproc", self._begin_procedure, self._end_procedure)
+        around(cursor, "nextset", self.begin_next_result, self.end_wait)
+        for closer in closers:
+            around(closer, "close", self._begin_close, self.end_wait)
+
+    def hook_commands(self, connection: type) -> None:
+        """For the drivers written in Python."""
+        around(connection, "query", self.begin_command, self.end_command)
+        around(connection, "autocommit", self.begin_autocommit, self.end_command)
+        for method in ("begin", "commit", "rollback"):
+            around(connection, method, self.sending(method.upper()), self.end_command)

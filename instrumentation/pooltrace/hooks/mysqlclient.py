@@ -1,0 +1,66 @@
+"""mysqlclient, imported as MySQLdb."""
+
+from importlib import import_module
+from typing import Any
+
+from pooltrace.hooks.mysql_family import Family, target_of
+from pooltrace.hooks.native import around_native
+from pooltrace.hooks.patching import around
+from pooltrace.model.reconnects import Opening, begin_opening
+from pooltrace.model.targets import Target
+
+_POSITIONAL = ("host", "user", "password", "database", "port", "unix_socket")
+
+
+class _MySQLClient(Family):
+    peer = "mysqlclient"
+
+    def target(self, connection: Any) -> Target:
+        if (known := vars(connection).get("_pooltrace_target")) is not None:
+            return known  # type: ignore[no-any-return]
+        host, _, transport = connection.get_host_info().partition(" via ")
+        port = connection.port if "TCP" in transport else None
+        return target_of(host.lower(), port, None, getattr(connection, "db", None))._replace(port=port)
+
+    def status_flags(self, connection: Any) -> None:
+        return None
+
+    def has_next_result(self, cursor: Any) -> bool:
+        return cursor.connection is not None
+
+    def is_streaming(self, cursor: Any) -> bool:
+        return cursor._result is not None
+
+
+family = _MySQLClient()
+
+
+def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
+    given = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
+    host, database = given.get("host") or "localhost", given.get("database") or given.get("db")
+    target = target_of(host, given.get("port"), host == "localhost" and given.get("unix_socket"), database)
+    if given.get("host") or given.get("unix_socket"):  # Otherwise an option file may name the server.
+        connection._pooltrace_target = target
+    return begin_opening(connection, target, family.driver)
+
+
+def _bare(self: Any, /) -> None: ...
+
+
+def install() -> None:
+    if import_module("MySQLdb").__name__ != "MySQLdb":  # PyMySQL stands in for it.
+        return
+    connection = import_module("MySQLdb.connections").Connection
+    around(connection, "__init__", _begin_connect, family.end_connect)
+    around(connection, "query", lambda on, query: family.begin_command(on, query), family.end_command)
+    around(connection, "autocommit", lambda of, on: family.begin_autocommit(of, on), family.end_command)
+    for method in ("commit", "rollback"):
+        around_native(connection, method, _bare, family.sending(method.upper()), family.end_command)
+    around_native(connection, "close", _bare, family.closed, lambda *_: None)
+
+    cursors, reader = import_module("MySQLdb.cursors"), family.reader
+    family.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
+    for cursor in (cursors.CursorStoreResultMixIn, cursors.CursorUseResultMixIn):
+        around(cursor, "fetchone", reader.begin, reader.end_row)  # Iteration goes through it.
+        around(cursor, "fetchmany", reader.begin, reader.end_some)
+        around(cursor, "fetchall", reader.begin, reader.end_all)

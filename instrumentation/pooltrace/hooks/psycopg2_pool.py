@@ -1,0 +1,104 @@
+"""psycopg2's simple and threaded pools. Neither queues: a full one refuses at once."""
+
+import functools
+from typing import Any
+
+from psycopg2 import pool as library  # type: ignore[import-untyped]
+
+from pooltrace.hooks.borrowing import acquiring
+from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.hooks.psycopg2 import DRIVER, session_of, target_of
+from pooltrace.model.connects import Connect, begin_connect
+from pooltrace.model.leases import Lease
+from pooltrace.model.pools import Limits, Pool, pools
+from pooltrace.model.recalls import recall_all
+from pooltrace.model.refusals import Outcome
+from pooltrace.model.sessions import sessions
+
+Release = tuple[Lease, Any, bool]  # With the connection, and whether the caller wants it closed.
+
+
+def _limits(owner: Any) -> Limits:
+    return Limits(len(owner._pool), owner.minconn, owner.minconn, owner.maxconn, 0.0)
+
+
+def pool_of(owner: Any) -> Pool:
+    return pools.get(id(owner)) or _new_pool(owner)
+
+
+def _new_pool(owner: Any) -> Pool:
+    dsn = owner._args[0] if owner._args else owner._kwargs.get("dsn")
+    pool = Pool(owner, None, target_of(dsn, owner._kwargs), _limits)
+    if owner.closed:
+        pool.close()
+    return pool
+
+
+def _outcome_of(error: BaseException) -> Outcome:
+    if not isinstance(error, library.PoolError):
+        return "error"
+    return "closed" if "closed" in str(error) else "rejected"
+
+
+def _borrowing(original: Function) -> Function:
+    timed = acquiring(original, pool_of, session_of, _outcome_of)
+
+    @functools.wraps(original)
+    def getconn(self: Any, key: Any = None) -> Any:
+        # Asking again with the same key gives the same borrow.
+        return (timed if key is None or key not in self._used else original)(self, key)
+
+    return getconn
+
+
+def _begin_release(owner: Any, conn: Any, close: Any) -> Release | None:
+    if owner.closed or id(conn) not in owner._rused:
+        return None
+    session = session_of(conn)
+    if session.lease is not None:
+        return session.lease.begin_release(conn.info.transaction_status), conn, close
+    pool = pool_of(owner)
+    for lease in [each for each in pool.lost.copy() if each.session is session]:
+        pool.lost.remove(lease)
+    if not conn.closed:  # Borrowed before the agent came.
+        session.move_to(pool)
+    return None
+
+
+def _end_release(release: Release, owner: Any, _result: Any, error: BaseException | None) -> None:
+    lease, connection, close = release
+    lease.end_release(error)
+    if connection.closed and lease.session.lease is None:
+        lease.session.closed("broken" if error else "invalidated" if close else "overflow")
+    if error is not None and id(connection) in owner._rused:  # Its rollback failed, and the slot stays taken.
+        lease.pool.lost.append(lease)
+
+
+def _begin_connect(owner: Any) -> Connect | None:
+    pool = pool_of(owner)
+    return begin_connect(pool.target, DRIVER, pool)
+
+
+def _end_init(_begun: object, owner: Any, _result: Any, error: BaseException | None) -> None:
+    if error is None:
+        pool_of(owner)
+    elif pool := pools.get(id(owner)):
+        pool.close()
+
+
+def _end_close(pool: Pool, owner: Any, _result: Any, error: BaseException | None) -> None:
+    if error is None:
+        recall_all(pool)
+        for session in filter(None, (sessions.get(id(connection)) for connection in owner._pool)):
+            session.closed("pool_closed")
+        pool.close()
+
+
+def install() -> None:
+    base = library.AbstractConnectionPool
+    around(base, "__init__", lambda _owner: True, _end_init)
+    around(base, "_connect", _begin_connect, lambda connect, _owner, _new, error: connect.end(error))
+    for pool in (library.SimpleConnectionPool, library.ThreadedConnectionPool):
+        patch(pool, "getconn", _borrowing)
+        around(pool, "putconn", _begin_release, _end_release)
+        around(pool, "closeall", pool_of, _end_close)

@@ -1,0 +1,3 @@
+"""The stacks that go through a framework."""
+
+STACKS = []
