@@ -1,0 +1,5 @@
+"""`python -m pooltrace`."""
+
+from pooltrace.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,177 @@
+"""What the terminal and the page both show, as text and numbers that neither has styled yet."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pooltrace.cli.palette import DATABASE, FAILURE, HELD, IN_USE, QUEUED, UPKEEP, WAITING, Ink
+from pooltrace.diagnosis.figures import counted, duration, percent, short_place
+from pooltrace.diagnosis.report import Report
+
+_ACTIVITIES = {
+    QUEUED: {"executor_queue": ""},
+    WAITING: {"pool_wait": ""},
+    UPKEEP: {"connect": "connect", "health_check": "check", "release": "release"},
+    DATABASE: {"execute": "execute", "read": "read", "commit": "commit"},
+    HELD: {"idle_in_transaction": "in a transaction", "idle_held": "outside one"},
+}
+_PHASE_INKS = {
+    "queue": QUEUED,
+    "acquire": WAITING,
+    "lease": IN_USE,
+    **dict.fromkeys(("connect", "health_check", "release"), UPKEEP),
+}
+_MEASURES = {
+    "queue": "thread queue",
+    "wait": "acquire",
+    "hold": "hold",
+    "statement": "statement",
+    "connect": "connect",
+}
+_WORTH_A_LINE = 0.005
+
+
+class Part(NamedTuple):
+    ink: Ink
+    seconds: float
+    share: str
+    detail: str
+
+
+class Table(NamedTuple):
+    """The first column is text, and the others are figures."""
+
+    heading: list[str]
+    rows: list[list[str]]
+
+
+class Step(NamedTuple):
+    depth: int
+    name: str
+    ink: Ink
+    start: float
+    seconds: float
+    note: str
+
+
+def overview(report: Report) -> str:
+    troubled = sum(pool["cause"] != "healthy" for pool in report["pools"])
+    count = len(report["pools"])
+    health = (
+        [f"{troubled} of {count} need attention" if troubled else f"all {count} healthy"] if count > 1 else []
+    )
+    return ", ".join([duration(report["duration_seconds"]), counted(report["processes"], "process"), *health])
+
+
+def description(pool: Report) -> str:
+    facts = [
+        "no pool" if not pool["pooled"] else f"pool of {pool['max_size']}" if pool.get("max_size") else "pool"
+    ]
+    if pool["processes"] > 1:
+        facts[0] += f" in each of {pool['processes']} processes"
+    if pool["pooled"]:
+        limit = pool.get("acquire_timeout_seconds")
+        timeouts = counted(pool["timeouts"], "timeout") + (f" (limit {duration(limit)})" if limit else "")
+        facts += [counted(pool["acquires"], "acquire"), timeouts]
+    else:
+        facts.append(counted(pool["connects"] + pool["failed_connects"], "connect"))
+    return ", ".join(facts)
+
+
+def time_splits(pool: Report) -> Iterator[tuple[str, list[Part]]]:
+    if incident := pool["incident"]:
+        yield "Where callers' time went during the trouble", _parts(incident["seconds"])
+        yield "And over the whole run", _parts(pool["seconds"])
+    elif any(pool["seconds"].values()):
+        yield "Where callers' time went", _parts(pool["seconds"])
+
+
+def _parts(seconds: dict[str, float]) -> list[Part]:
+    whole, parts = sum(seconds.values()), []
+    for ink, labels in _ACTIVITIES.items():
+        own = sum(seconds[activity] for activity in labels)
+        if ink in (WAITING, DATABASE, HELD) or own > _WORTH_A_LINE * whole:
+            detail = [
+                f"{label} {duration(seconds[activity])}"
+                for activity, label in labels.items()
+                if label and seconds[activity] > _WORTH_A_LINE * whole
+            ]
+            parts.append(Part(ink, own, percent(own, whole), ", ".join(detail)))
+    return parts
+
+
+def holders(pool: Report, most: int) -> Table:
+    listed = pool["holders"][:most]
+    leaks = any(holder["never_returned"] for holder in listed)
+    rows = [
+        [
+            f"{short_place(holder['site'])} {holder['function'].rpartition('.')[2]}".strip(),
+            *([f"{holder['never_returned']:,}"] if leaks else []),
+            duration(holder["held_seconds"]),
+            percent(holder["idle_seconds"], holder["held_seconds"]),
+            f"{holder['borrows']:,}",
+            duration(holder["longest_seconds"]),
+        ]
+        for holder in listed
+    ]
+    return Table(
+        ["Who holds connections", *(["leaked"] if leaks else []), "held", "idle", "borrows", "longest"], rows
+    )
+
+
+def statements(pool: Report, most: int) -> Table:
+    listed = pool["statements"][:most]
+    errors = any(each["errors"] for each in listed)
+    rows = [
+        [
+            " ".join((each["text"] or each["summary"]).split()),
+            duration(each["seconds"]),
+            f"{each['calls']:,}",
+            *([f"{each['errors']:,}"] if errors else []),
+            duration(each["longest_seconds"]),
+        ]
+        for each in listed
+    ]
+    return Table(["Slowest statements", "total", "calls", *(["failed"] if errors else []), "longest"], rows)
+
+
+def percentiles(pool: Report) -> Table:
+    ranks = ["p50", "p95", "p99", "max"]
+    rows = [
+        [label, *(duration(figures[rank]) for rank in ranks), f"{figures['count']:,}"]
+        for name, label in _MEASURES.items()
+        if (figures := pool["percentiles"].get(name))
+    ]
+    return Table(["Durations", *ranks, "count"], rows)
+
+
+def request_title(request: Report) -> str:
+    outcome = "failed" if request["failed"] else "was served"
+    omitted = (
+        f"; its {request['omitted_spans']:,} shortest spans are left out" if request["omitted_spans"] else ""
+    )
+    return (
+        f"A request that {outcome} in {duration(request['seconds'])}, "
+        f"{duration(max(0.0, request['start']))} into the run{omitted}"
+    )
+
+
+def steps(request: Report) -> list[Step]:
+    """A span is indented under the acquire or lease that it falls within."""
+    found: list[Step] = []
+    enclosing_until = -1.0
+    for span in request["spans"]:
+        inside = span["start"] + span["seconds"] / 2 < enclosing_until and span["phase"] not in (
+            "acquire",
+            "lease",
+            "release",
+        )
+        if span["phase"] in ("acquire", "lease"):
+            enclosing_until = span["start"] + span["seconds"]
+        notes = [span.get("error"), span.get("reason")]
+        if "site" in span:
+            notes += [short_place(span["site"]), f"idle {duration(span['idle_seconds'])}"]
+        ink = FAILURE if "error" in span else _PHASE_INKS.get(span["phase"], DATABASE)
+        found.append(
+            Step(inside, span["name"], ink, span["start"], span["seconds"], ", ".join(filter(None, notes)))
+        )
+    return found

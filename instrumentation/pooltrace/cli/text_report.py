@@ -1,0 +1,90 @@
+"""The report, and a request's waterfall, as lines for a terminal."""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+from pooltrace.cli import contents
+from pooltrace.cli.palette import FAILURE, FREE, NEUTRAL
+from pooltrace.cli.screen import Screen, fit
+from pooltrace.diagnosis.figures import duration
+from pooltrace.diagnosis.report import Report
+
+_MOST_ROWS = 4
+_MOST_POOLS_IN_FULL = 5
+_LABEL_CELLS = 21
+
+
+def report_lines(report: Report, screen: Screen) -> Iterator[str]:
+    yield from (
+        screen.paint(line, NEUTRAL) for line in screen.wrap(f"pooltrace: {contents.overview(report)}", "")
+    )
+    for position, pool in enumerate(report["pools"]):
+        yield ""
+        yield from _heading(pool, screen)
+        if position < _MOST_POOLS_IN_FULL:
+            for section in filter(None, _sections(pool, screen)):
+                yield ""
+                yield from section
+
+
+def _heading(pool: Report, screen: Screen) -> Iterator[str]:
+    for line in screen.wrap(f"{pool['name']}: {contents.description(pool)}", "", "  "):
+        yield screen.paint(line, bold=True)
+    for line in screen.wrap(f"{pool['headline']} [{pool['cause']}]"):
+        yield screen.paint(line, FREE if pool["cause"] == "healthy" else FAILURE, bold=True)
+
+
+def _sections(pool: Report, screen: Screen) -> Iterator[list[str]]:
+    if pool["cause"] != "healthy":
+        yield [
+            *screen.wrap(f"Would a bigger pool help? {pool['bigger_pool']}"),
+            *screen.wrap(f"What to do: {pool['advice']}"),
+        ]
+    for title, parts in contents.time_splits(pool):
+        yield [*(screen.paint(line, bold=True) for line in screen.wrap(title)), *_split(parts, screen)]
+    yield [
+        screen.paint("  Why", bold=True),
+        *(line for each in pool["evidence"] for line in screen.wrap(each, "  - ")),
+    ]
+    for table in (
+        contents.holders(pool, _MOST_ROWS),
+        contents.statements(pool, _MOST_ROWS),
+        contents.percentiles(pool),
+    ):
+        yield screen.table(table) if table.rows else []
+
+
+def _split(parts: list[contents.Part], screen: Screen) -> Iterator[str]:
+    whole, cells = sum(part.seconds for part in parts) or 1.0, screen.width - 4
+    edges = [
+        round(cells * seconds / whole)
+        for seconds in accumulate((part.seconds for part in parts), initial=0.0)
+    ]
+    yield "  " + "".join(
+        screen.bar(part.ink, end - start) for part, (start, end) in zip(parts, pairwise(edges), strict=True)
+    )
+    for part in parts:
+        figures = f"{part.share:>5}{duration(part.seconds):>9}"
+        text = fit(part.ink.label, min(_LABEL_CELLS, screen.width - 5 - len(figures))) + figures
+        detail = f"  {part.detail}" if part.detail and 7 + len(text + part.detail) <= screen.width else ""
+        yield f"  {screen.bar(part.ink, 2)} {text}{screen.paint(detail, NEUTRAL)}"
+
+
+def waterfall_lines(request: Report, screen: Screen) -> Iterator[str]:
+    yield from (screen.paint(line, bold=True) for line in screen.wrap(contents.request_title(request), ""))
+    steps = contents.steps(request)
+    names = min(screen.width // 3, max(2 * step.depth + len(step.name) for step in steps))
+    cells = screen.width - names - 13
+    scale = cells / (request["seconds"] or 1.0)
+    for step in steps:
+        start = min(cells - 1, round(step.start * scale))
+        length = max(1, min(cells, round((step.start + step.seconds) * scale)) - start)
+        name = fit("  " * step.depth + step.name, names)
+        # A note goes into whichever side of the bar has room for it.
+        note, before, after = f" {step.note} ", " " * start, ""
+        if step.note and len(note) <= start:
+            before = fit(note.rjust(start), start)
+        elif step.note and cells - start - length > 8:
+            after = fit(note, cells - start - length).rstrip()
+        bar = screen.paint(before, NEUTRAL) + screen.bar(step.ink, length) + screen.paint(after, NEUTRAL)
+        yield f"  {name}{duration(step.seconds):>9}  {bar}"

@@ -1,0 +1,1 @@
+"""An ordinary application for `pooltrace demo` to watch. It knows nothing of the agent."""

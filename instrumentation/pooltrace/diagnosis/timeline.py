@@ -1,0 +1,108 @@
+"""Who held each connection while others waited, kept for a pool's worst few seconds."""
+
+from collections import deque
+from math import inf
+from operator import itemgetter
+from typing import Any
+
+from pooltrace.model.leases import Lease
+from pooltrace.telemetry import names
+from pooltrace.telemetry.clock import wall_ns
+from pooltrace.telemetry.records import Attributes, Record
+
+REAL_WAIT = 0.001
+
+_SECONDS = 3.0
+_MOST_BARS = 600
+_CLEARLY_WORSE = 1.1
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.worst: dict[str, Any] | None = None
+        self._leases: list[Record] = []
+        self._waits: list[Record] = []
+        self._whole_since = -inf  # Nothing that ended after this has been dropped.
+        self._recent: deque[tuple[float, float]] = deque()
+
+    def add_leases(self, records: list[Record]) -> None:
+        self._leases += records
+
+    def add_waits(self, records: list[Record]) -> None:
+        self._waits += records
+
+    def trim(self) -> None:
+        for records in (self._leases, self._waits):
+            if len(records) > _MOST_BARS:
+                records.sort(key=itemgetter(3))
+                self._whole_since = max(self._whole_since, records[-_MOST_BARS - 1][3])
+                del records[:-_MOST_BARS]
+
+    def consider(self, moment: float, badness: float, holders: list[Lease], waiters: list[Lease]) -> bool:
+        """Take a new picture if the last seconds were the worst so far, and say so."""
+        self._recent.append((moment, badness))
+        while self._recent[0][0] < moment - _SECONDS:
+            self._recent.popleft()
+        badness = sum(each for _, each in self._recent)
+        if badness <= _CLEARLY_WORSE * (self.worst["badness"] if self.worst else 0.0):
+            return False
+        since = max(self._whole_since, moment - _SECONDS)
+        holds = [
+            _hold(shape.attributes, backend, end, split, "lost" if _was_collected(shape.attributes) else "")
+            for shape, _, _, end, _, backend, split in self._leases
+            if end > since and split
+        ] + [
+            _hold(
+                each.site.attributes if each.site else {},
+                each.session.backend_id,
+                moment,
+                each.split(moment),
+                "open",
+            )
+            for each in holders[:_MOST_BARS]
+        ]
+        waits = [
+            {"start": start, "seconds": end - start, "outcome": "failed" if shape.failed else "served"}
+            for shape, _, start, end, *_ in self._waits
+            if end > since
+        ] + [
+            {"start": each.start, "seconds": moment - each.start, "outcome": "open"}
+            for each in waiters[:_MOST_BARS]
+        ]
+        bars: list[dict[str, Any]] = [*holds, *waits]
+        if not bars:
+            return False
+        since = max(since, min(bar["start"] for bar in bars))
+        for bar in bars:
+            bar.update(start=round(bar["start"] - since, 6), seconds=round(bar["seconds"], 6))
+        self.worst = {
+            "badness": badness,
+            "start": wall_ns(since) / 1e9,
+            "seconds": max(bar["start"] + bar["seconds"] for bar in bars),
+            "holds": holds,
+            "waits": waits,
+        }
+        return True
+
+
+def _was_collected(attributes: Attributes) -> bool:
+    return attributes.get(names.LEASE_LEAK) == "collected"
+
+
+def place_of(attributes: Attributes) -> str:
+    if names.CODE_FILE not in attributes:
+        return "unknown"
+    return f"{attributes[names.CODE_FILE]}:{attributes[names.CODE_LINE]}"
+
+
+def _hold(
+    site: Attributes, backend: int | None, end: float, split: tuple[float, ...], outcome: str
+) -> dict[str, Any]:
+    return {
+        "backend_id": backend,
+        "site": place_of(site),
+        "start": end - split[0],
+        "seconds": split[0],
+        "database_seconds": round(split[1], 6),
+        "outcome": outcome or "returned",
+    }

@@ -1,0 +1,68 @@
+"""Picks a pool's cause from its whole history, so that a quiet hour does not hide a bad minute."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from pooltrace.diagnosis import thresholds as limit
+from pooltrace.diagnosis.causes import Finding, judge
+from pooltrace.diagnosis.snapshots import History, Period
+from pooltrace.diagnosis.tally import Tally, share
+
+HEALTHY = Finding("healthy", 0.0, 0.0)
+
+_MINUTE = 60.0
+
+
+class Verdict(NamedTuple):
+    finding: Finding
+    tally: Tally  # What it rests on.
+    periods: list[Period]  # Empty unless that is a small part of the run.
+
+    @property
+    def severity(self) -> tuple[bool, bool, float]:
+        finding = self.finding
+        return finding != HEALTHY, finding.failures > 0, finding.harm + finding.failures
+
+
+def verdicts(history: History) -> list[Verdict]:
+    """One for each cause found, worst first."""
+    found = _incidents(history)
+    rest = history.tally - sum((each.tally for each in found.values()), Tally())
+    finding = judge(rest, history.setting)
+    if finding and finding.cause not in found and (not found or _weighs(finding, history)):
+        found[finding.cause] = Verdict(finding, rest, [])
+    if history.is_leaking and "leak" not in found:
+        found["leak"] = Verdict(Finding("leak", 0.0, 0.0), history.tally, [])
+    ranked = sorted(found.values(), key=lambda each: each.severity, reverse=True)
+    if not ranked:
+        return [Verdict(HEALTHY, history.tally, [])]
+    # Where the trouble is most of the run, the evidence quotes the same totals as the rest of the report.
+    worst, whole = ranked[0], judge(history.tally, history.setting)
+    lasted = sum(period.end - period.start for period in worst.periods)
+    if whole and whole.cause == worst.finding.cause and share(lasted, history.active_seconds) >= limit.MOST:
+        ranked[0] = Verdict(whole, history.tally, [])
+    return ranked
+
+
+def _incidents(history: History) -> dict[str, Verdict]:
+    alike: defaultdict[str, list[tuple[Period, float]]] = defaultdict(list)
+    for _, period in sorted(history.troubled.items()):
+        if label := judge(period.tally, history.setting, at_any_size=True):
+            alike[label.cause].append((period, label.harm))
+    found = {}
+    for cause, labelled in alike.items():
+        tally = sum((period.tally for period, _ in labelled), Tally())
+        finding = judge(tally, history.setting)
+        if finding is None or finding.cause != cause:
+            continue
+        worst_minute = max(
+            sum(harm for other, harm in labelled if 0 <= other.start - period.start < _MINUTE)
+            for period, _ in labelled
+        )
+        if worst_minute >= limit.INCIDENT_HARM or _weighs(finding, history):
+            found[cause] = Verdict(finding, tally, [period for period, _ in labelled])
+    return found
+
+
+def _weighs(finding: Finding, history: History) -> bool:
+    return finding.failures > 0 or share(finding.harm, history.tally.callers) >= limit.INCIDENT_SHARE
