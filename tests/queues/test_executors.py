@@ -249,6 +249,8 @@ def test_cancelled_work_leaves_the_gauges(agent, pool):
             assert gauges(agent) == (2, 1, 1)
             executor.shutdown(wait=False, cancel_futures=True)
             assert gauges(agent) == (0, 1, 1)
+            dropped = weakref.ref(futures.pop())
+            assert dropped() is None
         finally:
             go.set()
     assert gauges(agent) == (0, 0, 0)

@@ -7,12 +7,12 @@ import weakref
 from typing import Any
 
 from anyio._backends._asyncio import AsyncIOBackend
-from opentelemetry.context import get_current
 
 from pooltrace.faults import swallow
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.current import current_context
 
 # The latest loop, its thread and the id of its default limiter, all of which are slow to look up.
 _latest: tuple[Any, int, int] = None, 0, 0
@@ -32,7 +32,7 @@ def _stamping(original: Function) -> Function:
             stamp = (
                 _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter")),
                 None,
-                get_current(),
+                current_context(),
                 now(),
             )
             func, args = _run, (stamp, func, args)

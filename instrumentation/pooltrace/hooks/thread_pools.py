@@ -5,18 +5,16 @@ The seam is the work item, not `submit`: the callable stays as it is, and we are
 
 import functools
 import sys
-import weakref
 from collections.abc import Callable
 from concurrent.futures import thread
 from typing import Any
 
-from opentelemetry.context import get_current
-
 from pooltrace.faults import swallow
-from pooltrace.hooks.patching import Function, patch
-from pooltrace.model.executors import Load, executors, finish, new_executor, start
+from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.model.executors import Executor, Load, executors, finish, new_executor, start
 from pooltrace.model.sites import Site
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.current import current_context
 
 
 class FromSite(functools.partial[Any]):
@@ -27,6 +25,13 @@ class FromSite(functools.partial[Any]):
 
 def install() -> None:
     hook_work_items(thread._WorkItem, thread.ThreadPoolExecutor, _threads_allowed)
+    for name in ("shutdown", "_initializer_failed"):
+        around(thread.ThreadPoolExecutor, name, lambda owner: executors.get(id(owner)), _forget_dropped)
+
+
+def _forget_dropped(executor: Executor, *_: object) -> None:
+    """These settle futures whose items will never run."""
+    executor.futures -= {future for future in executor.futures.copy() if future.done()}
 
 
 def _threads_allowed(executor: Any) -> int:
@@ -37,8 +42,7 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
     def read_load(owner: Any) -> Load:
         # The queue's own size includes cancelled work.
         known = executors.get(id(owner))
-        items = [task() for task in known.tasks.copy()] if known else []
-        unfinished = [item.future for item in items if item is not None and not item.future.done()]
+        unfinished = [future for future in known.futures.copy() if not future.done()] if known else []
         active = sum(future.running() for future in unfinished)
         return Load(len(unfinished) - active, active, max(active, threads_allowed(owner)))
 
@@ -57,9 +61,9 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
                 function = submit.get("fn")
                 inner = function.func if type(function) is functools.partial else None
                 site = inner.site if type(inner) is FromSite else None
-                item, tasks = args[0], executor.tasks
-                item._pooltrace_stamp = executor, site, get_current(), now()
-                tasks.add(weakref.ref(item, tasks.discard))
+                item = args[0]
+                item._pooltrace_stamp = executor, site, current_context(), now()
+                executor.futures.add(item.future)
             except Exception:
                 swallow()
 
@@ -78,6 +82,7 @@ def _timing(original: Function) -> Function:
             return original(item, *args) if args else original(item)
         finally:
             if stamp:
+                stamp[0].futures.discard(item.future)
                 finish(outer)
             # A failed task's traceback reaches this frame, which must not lead back to its future.
             del item, stamp, outer

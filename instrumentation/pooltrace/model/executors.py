@@ -33,7 +33,7 @@ class Executor:
     def __init__(self, owner: object, kind: str, read_load: Callable[[Any], Load]) -> None:
         self.kind = kind
         self.uses_database = False
-        self.tasks: set[weakref.ref[Any]] = set()  # For a hook whose library keeps no true count.
+        self.futures: set[Any] = set()  # For a hook whose library keeps no true count.
         self._read_load = read_load
         key = id(owner)
         self._owner = weakref.ref(owner, lambda _: executors.pop(key, None))
