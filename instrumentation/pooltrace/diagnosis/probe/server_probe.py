@@ -12,7 +12,7 @@ from pooltrace.diagnosis.probe.address import parse_address
 from pooltrace.diagnosis.probe.drivers import explain
 from pooltrace.diagnosis.probe.sampler import Sampler
 from pooltrace.diagnosis.probe.sharing import Board
-from pooltrace.diagnosis.probe.snapshots import STATES, WAITS, Snapshot
+from pooltrace.diagnosis.probe.snapshots import LIMITED_ROLE, STATES, WAITS, Snapshot
 from pooltrace.faults import warn_once
 from pooltrace.model.accounts import Account
 from pooltrace.model.sessions import Session
@@ -27,7 +27,6 @@ _TICKS_PER_INTERVAL = 4
 _LATE = 0.5  # How far past two intervals a snapshot still stands for the present.
 _CLOSE_WAIT = 0.2
 _SHARED = "snapshot1"  # Numbered, because workers of two releases can run side by side.
-LIMITED_ROLE = "grant it pg_monitor on PostgreSQL, or PROCESS on MySQL"
 
 
 class ServerProbe:

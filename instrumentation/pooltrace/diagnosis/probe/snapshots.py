@@ -9,6 +9,7 @@ from pooltrace.telemetry.clock import now
 
 STATES = ("active", "idle", "idle_in_transaction", "other")
 WAITS = ("none", "lock", "io", "client", "other")
+LIMITED_ROLE = "grant it pg_monitor on PostgreSQL, or PROCESS on MySQL"
 
 
 class Snapshot(NamedTuple):

@@ -1,0 +1,198 @@
+"""`pooltrace doctor`: what the agent would hook here, where it would export, and what stands in its way."""
+
+import argparse
+import dataclasses
+import logging
+import os
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from opentelemetry.instrumentation.utils import suppress_instrumentation
+
+import pooltrace_startup
+from pooltrace import __version__, agent, faults, settings
+from pooltrace.cli.endpoints import try_endpoints
+from pooltrace.cli.terminal import printable
+from pooltrace.telemetry import own_export
+from pooltrace.telemetry.outlet import outlet
+
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+_SIGNALS: tuple[own_export.Signal, ...] = ("traces", "metrics")
+_DISTRIBUTIONS = {"MySQLdb": ("mysqlclient",), "psycopg2": ("psycopg2", "psycopg2-binary")}
+_STANDARD_LIBRARY = {"asyncio": "asyncio", "concurrent": "ThreadPoolExecutor"}
+_OFFICIAL = ("psycopg", "psycopg2", "asyncpg", "pymysql", "mysqlclient", "sqlalchemy")
+
+
+class Line(NamedTuple):
+    status: str
+    subject: str
+    text: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Run it in the application's environment. It sends one empty export for each signal, and connects "
+        "to POOLTRACE_SERVER_DSN if that is set. The status is 1 if there is a problem."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    # Our warnings are listed below, and the SDK's can quote a header or an address.
+    for name in ("pooltrace", "opentelemetry"):
+        logging.getLogger(name).addHandler(logging.NullHandler())
+        logging.getLogger(name).propagate = False
+    print(f"pooltrace {__version__} on Python {sys.version.split()[0]} ({printable(sys.executable)})")
+    launched = agent.is_active()
+    agent.activate()
+    dsn = settings.current.server_dsn
+    settings.current = dataclasses.replace(settings.current, server_dsn=None, report_dir=None)
+    sections = {
+        "Start-up": _start_up(launched),
+        "Libraries": _libraries(),
+        "Official instrumentors": _official_instrumentors(),
+        "Export": _export(),
+        "Server probe": _probe(dsn),
+        "Settings and warnings": _warnings(),
+    }
+    problems = sum(_show(title, list(lines)) for title, lines in sections.items())
+    print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} found.")
+    return 1 if problems else 0
+
+
+def _show(title: str, lines: list[Line]) -> int:
+    print(f"\n{title}")
+    width = max(len(line.subject) for line in lines)
+    for status, subject, text in lines:
+        print(
+            printable(f"  {status:{len(PROBLEM)}}  {f'{subject:{width}}  ' if width else ''}{text}"),
+            flush=True,
+        )
+    return sum(line.status == PROBLEM for line in lines)
+
+
+def _start_up(launched: bool) -> Iterator[Line]:
+    switch, name = pooltrace_startup.switch(), "POOLTRACE_ENABLED"
+    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    found = [path for folder in folders if (path := Path(folder, "zz_pooltrace.pth")).exists()]
+    if found:
+        yield Line(OK, "start-up file", str(found[0]))
+    else:
+        text = f"not in site-packages, so {name} does nothing; install without --target or PYTHONPATH"
+        yield Line(PROBLEM if switch and not launched else NOTE, "start-up file", text)
+    disabled = os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").lower().split(",")
+    if switch is None and os.environ.get(name, "").strip():
+        yield Line(PROBLEM, name, "not understood: expected true or false")
+    elif "pooltrace" in map(str.strip, disabled):
+        text = "off: OTEL_PYTHON_DISABLED_INSTRUMENTATIONS names pooltrace"
+        yield Line(PROBLEM if switch else NOTE, name, text)
+    elif switch:
+        yield Line(OK, name, "on")
+    elif switch is False:
+        yield Line(NOTE, name, "off, under opentelemetry-instrument too; what follows is how it would run")
+    elif launched:
+        yield Line(OK, name, "not set; the launcher has switched the agent on")
+    else:
+        yield Line(NOTE, name, "not set; set it to true, or use opentelemetry-instrument or pooltrace run")
+    if not agent.is_active():
+        yield Line(PROBLEM, "OTEL_SDK_DISABLED", "true, so the agent does nothing")
+
+
+def _version(*distributions: str) -> str | None:
+    for name in distributions:
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def _libraries() -> Iterator[Line]:
+    modules: dict[str, list[str]] = {}
+    for module in agent.all_hooks():
+        modules.setdefault(module.partition(".")[0], []).append(module)
+    missing = [library for library in modules if find_spec(library) is None]
+    for library in [library for library in modules if library not in missing]:
+        names = _DISTRIBUTIONS.get(library, (library,))
+        title = _STANDARD_LIBRARY.get(library) or f"{names[0]} {_version(*names) or '(version unknown)'}"
+        yield _try_hooks(title, modules[library])
+    if all(module.partition(".")[0] in missing for module in pooltrace_startup.DATABASE_HOOKS):
+        yield Line(PROBLEM, "database", "no supported library; is this the application's environment?")
+    if missing:
+        yield Line(NOTE, "not installed", ", ".join(_DISTRIBUTIONS.get(name, (name,))[0] for name in missing))
+
+
+def _try_hooks(title: str, modules: list[str]) -> Line:
+    for module in modules:
+        try:
+            import_module(module)
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+            return Line(PROBLEM, title, f"skipped: it cannot be imported: {type(error).__name__}: {reason}")
+        if why := agent.hooked.get(module, "the agent is off"):
+            return Line(PROBLEM if agent.is_active() else NOTE, title, f"skipped: {why}")
+    return Line(OK, title, "hooked")
+
+
+def _official_instrumentors() -> Iterator[Line]:
+    versions = {name: _version(f"opentelemetry-instrumentation-{name}") for name in _OFFICIAL}
+    installed = [name for name, version in versions.items() if version]
+    for name in installed:
+        advice = (
+            f"its spans can carry SQL literals; OTEL_PYTHON_DISABLED_INSTRUMENTATIONS={name} turns it off"
+        )
+        disabled = os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").split(",")
+        is_off = name in map(str.strip, disabled)
+        yield Line(OK if is_off else NOTE, f"{name} {versions[name]}", "disabled" if is_off else advice)
+    if not installed:
+        yield Line(OK, "", "none for a database library")
+
+
+def _export() -> Iterator[Line]:
+    outlet.ready()
+    ways = dict(zip(_SIGNALS, (outlet.spans, outlet.metrics), strict=True))
+    if outlet.metrics is not None:
+        outlet.metrics.stop()  # Or this command would report itself as a service when it exits.
+    for signal, chosen in ways.items():
+        explanation = (chosen and chosen.explanation) or "off: the agent is off"
+        yield Line(NOTE if explanation.startswith("off") else OK, signal, explanation)
+        for accepted, text in try_endpoints(signal):
+            yield Line(OK if accepted else PROBLEM, signal, text)
+
+
+def _probe(dsn: str | None) -> Iterator[Line]:
+    if dsn is None:
+        yield Line(NOTE, "", "off; POOLTRACE_SERVER_DSN would tell lock waits from slow queries")
+        return
+    from pooltrace.diagnosis.probe.address import parse_address
+    from pooltrace.diagnosis.probe.drivers import explain
+    from pooltrace.diagnosis.probe.sampler import Sampler
+    from pooltrace.diagnosis.probe.snapshots import LIMITED_ROLE
+
+    subject = "POOLTRACE_SERVER_DSN"
+    try:
+        address = parse_address(dsn)
+        subject = address.target.label
+        with suppress_instrumentation(), closing(Sampler(address, 0.0)) as sampler:
+            snapshot = sampler.sample()
+    except Exception as error:
+        yield Line(PROBLEM, subject, explain(error))
+        return
+    limit = (
+        f"{snapshot.max_connections} connections allowed, {snapshot.reserved_connections} of them reserved"
+    )
+    yield Line(OK, subject, f"{snapshot.system} answers through {sampler.driver.__name__}: {limit}")
+    if snapshot.sessions is None:
+        yield Line(PROBLEM, subject, f"the role cannot see every session: {LIMITED_ROLE}")
+
+
+def _warnings() -> Iterator[Line]:
+    """Bad settings and missing seams, including those logged before this command began."""
+    warned: list[tuple[str, tuple[object, ...]]] = list(faults._warned)  # type: ignore[arg-type]
+    texts = sorted(message % arguments for message, arguments in warned if "cannot hook" not in message)
+    yield from [Line(PROBLEM, "", text) for text in texts] or [Line(OK, "", "nothing to report")]
