@@ -112,8 +112,10 @@ def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | N
 
 def _begin_command(connection: Any, sql: str) -> Call | None:
     """For a command that psycopg sends by itself."""
-    session = session_of(connection)
-    return None if session.muted else session.begin(session.book.statement(sql))
+    session = sessions.get(id(connection)) or _new_session(connection)
+    return (
+        None if session.muted else session.begin(session.book.by_text.get(sql) or session.book.statement(sql))
+    )
 
 
 def _end_command(call: Call, owner: Any, _result: Any, error: BaseException | None) -> None:
@@ -201,7 +203,7 @@ def install() -> None:
         before(cursor, "close", _reader.closing)
     for any_cursor in (*_STOCK_CURSORS, *_SERVER_CURSORS):
         around(any_cursor, "execute", _begin_execute, _end_execute)
-        patch_fetches(any_cursor, _reader)
+        patch_fetches(any_cursor, _reader, buffered=any_cursor in _STOCK_CURSORS)
 
     for transaction, pipeline, enter, leave in (
         (psycopg.Transaction, psycopg.Pipeline, "__enter__", "__exit__"),

@@ -188,6 +188,7 @@ class Lease:
         session = self.session
         if session.reads or session.pipelined:
             session.finish_results()
+        session.results.clear()
         self.since = moment = now()
         split = self.split(moment)
         self.release_shape = self.pool.release_shape

@@ -39,11 +39,20 @@ class Read:
 
     def interrupt(self, cursor: object) -> None:
         """Another statement begins. A loop that runs one for each row is still reading this result."""
-        own = self.cursor()
-        if own is None or own is cursor or self.session.driver.is_exhausted(own):
+        if self.cursor() is cursor or self.is_over():
             self.finish()
         else:
             self.interrupted = True
+
+    def is_over(self) -> bool:
+        cursor = self.cursor()
+        if cursor is not None and not self.session.driver.is_exhausted(cursor):
+            return False
+        if cursor is not None:
+            self.session.results.pop(
+                self.key, None
+            )  # A later fetch, which finds nothing, is not another read.
+        return True
 
     def finish(self, failure: Failure | None = None) -> None:
         if self.session.reads.pop(self.key, None) is self:
@@ -56,12 +65,8 @@ class Read:
         outlet.emit((shape, parent, self.start, self.end, self.rows, self.rows, (self.fetching,)))
 
 
-_NO_READ = Read()
-_NO_READ.cursor = _no_cursor
-
-
 class Reader:
-    """The verbs for one driver's fetch methods. They run for every row, so they spell out `Session.switch`.
+    """The verbs for one driver's fetch methods. They can run for every row, so they spell out `Session.switch`.
 
     A cursor is whatever object was given to `Session.begin`.
     """
@@ -70,19 +75,18 @@ class Reader:
         """`connection_of` takes a cursor, and `state_of` a connection."""
         self._connection_of = connection_of
         self._state_of = state_of
-        self._latest = _NO_READ  # Saves the look-ups while one cursor is read row by row.
+        self._latest: Read | None = None  # Saves the look-ups while one cursor is read row by row.
 
     def begin(self, cursor: Any) -> Read | None:
-        read: Read | None = self._latest
-        if self._latest.cursor() is not cursor:
-            read = self._find(cursor)
-        if read is not None:
-            session = read.session
-            read.entered = moment = now()
-            session.seconds[session.activity] += moment - session.since
-            session.since = moment
-            session.activity = READ
-        return read
+        read: Any = self._latest
+        if (read is None or read.cursor() is not cursor) and (read := self._find(cursor)) is None:
+            return None
+        session = read.session
+        read.entered = moment = now()
+        session.seconds[session.activity] += moment - session.since
+        session.since = moment
+        session.activity = READ
+        return read  # type: ignore[no-any-return]
 
     def _find(self, cursor: Any) -> Read | None:
         """None where the cursor holds no result of the application's."""
@@ -90,10 +94,8 @@ class Reader:
         if session is None or session.muted:
             return None
         key = id(cursor)
-        if key in session.reads:
+        if key in session.reads or key not in session.results:
             return session.reads.get(key)
-        if key not in session.results:
-            return None
         _, statement, sent_under, _ = session.results[key]
         context = current_context()
         parent = session.parent if context is session.context else session.find_parent(context)
@@ -108,16 +110,30 @@ class Reader:
 
     def end_row(self, read: Read, cursor: Any, row: Any, error: BaseException | None) -> None:
         """After `fetchone` or `__next__`."""
-        if row is None or read is not self._latest:
-            found = error is None and (row is not None or self.is_null_row(read, cursor))
+        if row is None:
+            found = error is None and self.is_null_row(read, cursor)
             self.end(read, cursor, int(found), error, not found)
-            return
+        else:
+            self.end(read, cursor, 1, None, False)
+
+    def begin_buffered(self, cursor: Any) -> Read | None:
+        """For rows that are in memory already. Such a fetch never blocks, so nobody need see it in progress."""
+        read = self._latest
+        if read is None or read.cursor() is not cursor:
+            return self.begin(cursor)
+        read.entered = now()
+        return read
+
+    def end_buffered(self, read: Read, cursor: Any, row: Any, error: BaseException | None) -> None:
         session = read.session
+        if row is None or session.activity == READ:
+            self.end_row(read, cursor, row, error)
+            return
         read.end = moment = now()
-        session.seconds[session.activity] += moment - session.since
-        session.since = moment
-        session.activity = session.resting
-        read.fetching += moment - read.entered
+        spent = moment - read.entered
+        session.since += spent  # Takes it out of the idle time around it.
+        session.seconds[READ] += spent
+        read.fetching += spent
         read.rows += 1
 
     def end_some(self, read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
@@ -133,7 +149,9 @@ class Reader:
     def end(self, read: Read, cursor: Any, rows: int, error: BaseException | None, last: bool) -> None:
         session = read.session
         read.end = moment = now()
-        session.switch(session.resting, moment)
+        session.seconds[session.activity] += moment - session.since
+        session.since = moment
+        session.activity = session.resting
         read.fetching += moment - read.entered
         read.rows += rows
         failure = None
@@ -146,7 +164,7 @@ class Reader:
         if first:
             read.start = read.entered
         if last or (first and session.driver.is_exhausted(cursor)):
-            session.results.pop(read.key, None)  # Later fetches, which find nothing, are not another read.
+            session.results.pop(read.key, None)
             (read.report if first else read.finish)(failure)
             return
         if first:

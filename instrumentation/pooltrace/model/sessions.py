@@ -189,7 +189,9 @@ class Session:
                 del results[next(iter(results))]
         self.last_statement = statement
         self.calls += 1
-        self.switch(statement.activity, start)
+        self.seconds[self.activity] += start - self.since  # `switch`, spelled out on the hottest paths.
+        self.since = start
+        self.activity = self.resting = statement.activity
         return call
 
     def end(self, call: Call, state: int, error: BaseException | None) -> None:
@@ -223,7 +225,9 @@ class Session:
             idle = IDLE_IN_TRANSACTION
         self.calls -= 1
         if not self.calls:
-            self.switch(idle, end)
+            self.seconds[self.activity] += end - self.since
+            self.since = end
+            self.activity = self.resting = idle
 
     def report(self, call: Call, end: float, failure: Failure | None) -> None:
         _, statement, parent, start = call

@@ -18,6 +18,7 @@ from pooltrace.telemetry.records import Attributes, Shape, Value
 _MAX_CACHE_BYTES = 3_000_000
 _TEXT_ENTRY_BYTES = 150
 _STATEMENT_BYTES = 2500
+_ON_READS = (names.SYSTEM, names.POOL_NAME, names.QUERY_SUMMARY)
 _PHASES = {Effect.COMMIT: "commit", Effect.ROLLBACK: "rollback"}
 _DIALECTS = {"postgresql": Dialect.POSTGRESQL, "mysql": Dialect.MYSQL, "mariadb": Dialect.MYSQL}
 
@@ -48,7 +49,7 @@ class Statement:
         return Shape(
             "read",
             self._book.account,
-            self._labels,
+            {name: self._labels[name] for name in _ON_READS if name in self._labels},
             series_for(catalogue.RETURNED_ROWS, self._labels),
             shortest=settings.current.min_span_duration,
             count_key=names.RETURNED_ROWS,
@@ -109,11 +110,12 @@ class StatementBook:
             return self.variant(describe(sql, self.dialect))
         # Under `python -b`, comparing bytes with equal text warns.
         key = sql if type(sql) is str else (sql,)
-        statement = self.by_text.get(key)
-        if statement is None:
-            description = describe(sql, self.dialect)
-            statement = self.by_text[key] = self._by_description.get(description) or self.variant(description)
-            _spend(_TEXT_ENTRY_BYTES + len(sql))
+        return self.by_text.get(key) or self._learn(key, sql)
+
+    def _learn(self, key: object, sql: str | bytes) -> Statement:
+        description = describe(sql, self.dialect)
+        statement = self.by_text[key] = self._by_description.get(description) or self.variant(description)
+        _spend(_TEXT_ENTRY_BYTES + len(sql))
         return statement
 
     def variant(self, description: Description, extra: tuple[tuple[str, Value], ...] = ()) -> Statement:

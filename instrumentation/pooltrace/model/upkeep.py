@@ -76,7 +76,5 @@ def _finish_abandoned_reads(grace: float) -> None:
     moment = now()
     for session in sessions.copy().values():
         for read in session.reads.copy().values() if session.reads and session.activity != READ else ():
-            cursor = read.cursor()
-            left = read.interrupted and moment - read.end >= grace
-            if cursor is None or left or session.driver.is_exhausted(cursor):
+            if (read.interrupted and moment - read.end >= grace) or read.is_over():
                 read.finish()
