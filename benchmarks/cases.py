@@ -1,0 +1,59 @@
+"""The matrix: what is measured, and the bar that each row is held to."""
+
+from dataclasses import dataclass
+
+from benchmarks.stacks import STACKS
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    bar: float | None = 0.5  # A ratio to the peer, or microseconds where `compare` is "absolute".
+    compare: str = "ratio"  # Or "per span", or "absolute".
+    stack: str = "psycopg"
+    workload: str = "repeated"
+    statements: int = 1
+    concurrency: int = 1
+    sampled: float = 1.0
+    protocol: str = "http"
+    way: str = "direct"  # Or "api".
+    launcher: str | None = None  # "opentelemetry-instrument" or "pooltrace run".
+    peer: str = "official"  # Or "ddtrace".
+
+
+HEADLINE = [
+    Case("psycopg, 1 statement", bar=0.4),
+    Case("psycopg, 10 statements", bar=0.33, statements=10),
+]
+
+MATRIX = [
+    *HEADLINE,
+    Case("psycopg, 100 statements", statements=100),
+    Case("psycopg, 1 statement, against ddtrace", peer="ddtrace"),
+    *(
+        Case(
+            f"{stack}, {count} statement{'s' * (count > 1)}",
+            0.5 if peer else None,
+            stack=stack,
+            statements=count,
+        )
+        for stack, (_, _, peer) in STACKS.items()
+        if stack != "psycopg"
+        for count in (1, 10)
+    ),
+    Case("ever-new SQL, 1 statement", workload="ever-new"),
+    Case("ever-new SQL, 10 statements", workload="ever-new", statements=10),
+    Case("ORM-sized SQL (2 kB)", workload="ORM-sized"),
+    Case("executemany, 1,000 rows", workload="executemany"),
+    Case("32 threads", concurrency=32),
+    Case("500 tasks", stack="psycopg async", concurrency=500),
+    Case("10% sampled", sampled=0.1),
+    Case("unsampled", bar=1.0, sampled=0.0),
+    Case("gRPC", protocol="grpc"),
+    Case("public API, per span", compare="per span", way="api"),
+    Case("under opentelemetry-instrument", launcher="opentelemetry-instrument"),
+    Case("under pooltrace run", launcher="pooltrace run"),
+    Case("100,000 rows by iteration, per row", 0.5, "absolute", workload="iteration"),
+    Case("100,000 rows by fetchone, per row", 0.5, "absolute", workload="fetchone"),
+    Case("thread pool with no database, per task", 2.0, "absolute", workload="thread pool"),
+]
