@@ -60,8 +60,8 @@ def run(args: argparse.Namespace) -> int:
             raise CommandError(f"there is no demo of that name; choose from {', '.join(STORIES)}")
         check_files(args)
         observed = _stage(name, args)
-        _show(observed)
         write_files(args, observed.report)
+        _show(observed)
     except CommandError as error:
         return error.tell("demo")
     return observed.status

@@ -20,7 +20,7 @@ _THICK_LANES = 16
 _TICKS = 4
 
 
-def tag(name: str, *children: Element | str, **attributes: str) -> Element:
+def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
     """`name` may carry classes: div.bar.held."""
     name, *classes = name.split(".")
     attributes |= {"class": " ".join(classes)} if classes else {}
@@ -168,7 +168,8 @@ def _timeline(timeline: Report) -> Iterator[Element]:
 def _hold_bar(hold: Report, whole: float) -> Element:
     ink = DATABASE if 2 * hold["database_seconds"] >= hold["seconds"] else HELD
     ending = {"open": ", and still held", "lost": ", and never returned"}.get(hold["outcome"], "")
-    title = f"{hold['site']}: {duration(hold['seconds'])}, {duration(hold['database_seconds'])} in the database{ending}"
+    working = duration(hold["database_seconds"])
+    title = f"{hold['site']}: {duration(hold['seconds'])}, {working} in the database{ending}"
     label = [tag("span", short_place(hold["site"]))] if hold["seconds"] > whole / 14 else []
     return _bar(ink, hold["start"], hold["seconds"], whole, title, *label)
 

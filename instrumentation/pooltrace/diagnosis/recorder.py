@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 import time
 from collections import defaultdict, deque
@@ -14,6 +13,7 @@ from pooltrace import faults
 from pooltrace.diagnosis.tally import Tally
 from pooltrace.diagnosis.watch import Watch
 from pooltrace.diagnosis.worst_requests import WorstRequests
+from pooltrace.model import loops
 from pooltrace.model.accounts import Account, all_accounts
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.records import Record, Shape
@@ -93,7 +93,7 @@ class _Process:
         for account, watch in self.watches.items():
             self._exhibits_changed |= watch.look(moment, lately, probe and probe.findings(account))
         pools = [watch.saved(moment) for watch in self.watches.values()]
-        lag = _loop_findings().get("max_lag_seconds", 0.0)
+        lag = loops.findings()["max_lag_seconds"]
         self._write(SUMS, {"pools": pools, "max_loop_lag": lag, "faults": faults.count})
         if self._exhibits_changed:
             self._exhibits_changed = False
@@ -120,16 +120,11 @@ class _Process:
 _process = lru_cache(maxsize=1)(_Process)
 
 
-def _loop_findings() -> dict[str, float]:
-    loops = sys.modules.get("pooltrace.model.loops")
-    return loops.findings() if loops else {}
-
-
 def _clocks() -> Tally:
-    loops = _loop_findings()
+    seen = loops.findings()
     return Tally(
         elapsed=now(),
         cpu=time.process_time(),
-        loop_watched=loops.get("watched_seconds", 0.0),
-        loop_blocked=loops.get("blocked_seconds", 0.0),
+        loop_watched=seen["watched_seconds"],
+        loop_blocked=seen["blocked_seconds"],
     )

@@ -9,6 +9,8 @@ from pooltrace.telemetry.records import Record
 
 KEPT = {False: 3, True: 2}  # By whether anything in the request failed.
 
+# Alone in a trace, these are a pool filling itself, or a task that no span ties to its later work.
+_NO_REQUEST = ("connect", "queue")
 _MOST_SPANS = 40
 _MOST_FOLLOWED = 1000
 
@@ -62,8 +64,8 @@ class WorstRequests:
         taken: dict[tuple[Any, bool], int] = {}
         self._kept = {}
         for trace_id, request in candidates:
-            if not request.failed and all(record[0].phase == "connect" for record in request.records):
-                continue  # A pool filling itself.
+            if not request.failed and all(record[0].phase in _NO_REQUEST for record in request.records):
+                continue
             kind = request.account, request.failed
             taken[kind] = taken.get(kind, 0) + 1
             if taken[kind] <= KEPT[request.failed]:
