@@ -200,6 +200,14 @@ def test_blockers_are_matched_to_leases(postgres, probing):
     assert found["blockers"][0] == expected
 
 
+def test_connections_without_a_pool_are_matched_on_mysql(mysql, probing):
+    with probing(mysql.dsn), row_lock_wait(mysql) as (holder, waiter):
+        (session,) = [each for each in sessions.copy().values() if each.backend_id == waiter]
+        wait_until(lambda: session.blocked_by == (holder,))
+        found = wait_until(lambda: pooltrace_agent._probe.findings(session.account))
+    assert [blocker["backend_id"] for blocker in found["blockers"]] == [holder]
+
+
 def test_a_pool_on_another_server_has_no_findings(postgres, mysql, probing):
     with probing(mysql.dsn) as agent, ConnectionPool(postgres.dsn, min_size=1, name="main") as pool:
         pool.putconn(pool.getconn())
