@@ -83,17 +83,17 @@ def _batch(session: Session, query: Any, args: Any) -> Statement:
 
 def _begin_executemany(connection: Any, command: Any, args: Any) -> Call | None:
     session = _available(connection)
-    return session and session.begin(_beside_peer(_batch(session, command, args)))
+    return None if session is None else session.begin(_beside_peer(_batch(session, command, args)))
 
 
 def _begin_fetchmany(connection: Any, query: Any, args: Any) -> Call | None:
     session = _available(connection)
-    return session and session.begin(_batch(session, query, args))
+    return None if session is None else session.begin(_batch(session, query, args))
 
 
 def _begin_copy(connection: Any, sql: str) -> Call | None:
     session = _available(connection)
-    return session and session.begin(session.book.statement(sql))
+    return None if session is None else session.begin(session.book.statement(sql))
 
 
 def _copying_table(direction: str) -> Begin:
@@ -116,7 +116,7 @@ def _begin_preparation(connection: Any, query: Any, named: Any, use_cache: bool)
     if use_cache and not named:  # Part of a fetch.
         return None
     session = _available(connection)
-    return session and session.begin(_statement(session, query))
+    return None if session is None else session.begin(_statement(session, query))
 
 
 def _end_preparation(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
@@ -127,7 +127,7 @@ def _end_preparation(call: Call, connection: Any, _result: Any, error: BaseExcep
 
 def _begin_prepared(prepared: Any) -> Call | None:
     session = _available(prepared._connection)
-    return session and waits.begin_prepared(session, _statement(session, prepared._query))
+    return None if session is None else waits.begin_prepared(session, _statement(session, prepared._query))
 
 
 def _begin_prepared_batch(prepared: Any, executor: Any) -> Call | None:
@@ -170,7 +170,7 @@ def _end_cursor(call: Call, cursor: Any, rows: Any, error: BaseException | None)
 
 def _begin_read(cursor: Any) -> Read | None:
     portal = _portals.get(id(cursor))
-    return portal and _reader.begin(portal)
+    return None if portal is None else _reader.begin(portal)
 
 
 def _end_read(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:

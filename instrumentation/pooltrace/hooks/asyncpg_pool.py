@@ -78,7 +78,7 @@ def _begin_release(owner: Any, connection: Any) -> Lease | None:
 
 def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
-    return pool and begin_connect(pool.target, DRIVER, pool)
+    return None if pool is None else begin_connect(pool.target, DRIVER, pool)
 
 
 def _closing(connection: Any) -> None:

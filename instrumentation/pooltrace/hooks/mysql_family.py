@@ -22,6 +22,7 @@ from pooltrace.model.targets import Target, intended_target
 _CONNECTION_LOST = {"1053", "1927", "2006", "2013", "2055", "4031"}
 _IN_TRANSACTION_FLAG = 1
 _NO_BATCH = object()
+_PEERS_BASE = "opentelemetry.instrumentation.dbapi"
 _modules = sys.modules
 
 
@@ -108,7 +109,7 @@ class Family:
         statement = session.book.statement(query if type(query) is str else text_of(query))
         if batch is not _NO_BATCH:
             statement = statement.as_batch(len(batch) if type(batch) in (list, tuple) else None)
-        if self._peer_module in _modules and _is_in_span_of(self._peer_module):
+        if _PEERS_BASE in _modules and _is_in_span_of(self._peer_module):
             statement = peers.covered_by(self.peer, statement)
         return session.begin(statement, cursor)
 
