@@ -37,7 +37,7 @@ class Psycopg(Stack):
 
     def held(self):
         # Its size includes connections that it has yet to make, so the borrowed ones are asked instead.
-        used = sum(connection._pool is self.pool for connection in self.handed_out)
+        used = sum(each._pool is self.pool and not each.closed for each in self.handed_out)
         return self.pool.get_stats()["pool_available"], used
 
     def remember(self, connection):
