@@ -1,5 +1,6 @@
 """One read-only connection with short timeouts, through whichever driver the application has."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -153,7 +154,8 @@ def _mysql(driver: Any, address: Address) -> Link:
 
 
 def disown(link: Link, identity: os.stat_result) -> None:
-    """In a forked child: whatever the driver sends as it is collected must not reach the server."""
+    """In a forked child: never finalise the parent's connection, and let go of its socket."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(link))  # A reference in a module would end at exit.
     try:
         still_ours = os.path.samestat(os.fstat(link.socket), identity)
     except OSError:
@@ -161,7 +163,3 @@ def disown(link: Link, identity: os.stat_result) -> None:
     if still_ours:
         with open(os.devnull, "r+b") as nothing:
             os.dup2(nothing.fileno(), link.socket, inheritable=False)
-    _disowned.append(link)
-
-
-_disowned: list[Link] = []
