@@ -1,0 +1,60 @@
+"""Django's connections. Its pool is psycopg_pool's, and the driver beneath reports the SQL."""
+
+from typing import Any
+
+from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper  # type: ignore[import-untyped]
+
+from pooltrace.hooks import any_driver, django_cursors
+from pooltrace.hooks.patching import around, before
+from pooltrace.model.activities import HEALTH_CHECK
+from pooltrace.model.chores import Chore, begin_chore
+from pooltrace.model.connects import Connect, begin_connect
+from pooltrace.model.errors import type_name
+from pooltrace.model.sessions import sessions
+
+# Third-party backends that were seen to borrow from a pool, by class and alias.
+_borrowing: set[tuple[type, str]] = set()
+
+
+def _begin_connect(database: Any) -> Connect | None:
+    pooled = database.settings_dict["OPTIONS"].get("pool") and database.vendor == "postgresql"
+    if (pooled and database.alias != NO_DB_ALIAS) or (type(database), database.alias) in _borrowing:
+        return None
+    return begin_connect(django_cursors.target_of(database))
+
+
+def _end_connect(connect: Connect, database: Any, _result: Any, error: BaseException | None) -> None:
+    if not any_driver.end_connect(connect, database, database.connection, error):
+        _borrowing.add((type(database), database.alias))
+    elif id(database) in sessions:
+        django_cursors.watch()
+
+
+def _begin_check(database: Any) -> Chore | None:
+    if database.connection is None:
+        return None
+    session = sessions.get(id(database)) or any_driver.hooked_session(database.connection)
+    return begin_chore(session, HEALTH_CHECK)
+
+
+def _end_check(chore: Chore, _database: Any, is_usable: Any, error: BaseException | None) -> None:
+    chore.end(type_name(error) if error else None if is_usable else "unusable")
+
+
+def _watch_checks(backend: type) -> None:
+    """Each backend has its own health check, and is defined after we come."""
+    if "is_usable" in vars(backend):
+        around(backend, "is_usable", _begin_check, _end_check)
+
+
+def _made(database: Any) -> None:
+    for backend in type(database).__mro__:
+        if backend is not BaseDatabaseWrapper:
+            _watch_checks(backend)
+
+
+def install() -> None:
+    around(BaseDatabaseWrapper, "connect", _begin_connect, _end_connect)
+    before(BaseDatabaseWrapper, "__init__", _made)
+    for backend in BaseDatabaseWrapper.__subclasses__():
+        _watch_checks(backend)
