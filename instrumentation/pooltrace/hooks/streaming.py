@@ -18,87 +18,90 @@ from pooltrace.model.reads import Read, Reader
 class _Stream:
     """The statement lasts until its first row; taking the rows is its read."""
 
-    def __init__(self, cursor: Any, begin: Callable[[], Any], end: End, reader: Reader) -> None:
+    def __init__(self, cursor: Any, call: object, end: End, reader: Reader) -> None:
         self._cursor = cursor
+        self._call = call
         self._end = end
         self._reader = reader
-        self._call = guarded(begin)
         self._read: Read | None = None
         self._reading = False
 
     def before_row(self) -> None:
-        self._read = guarded(self._reader.begin, self._cursor) if self._reading else None
+        self._read = self._reader.begin(self._cursor) if self._reading else None
 
     def after_row(self, error: BaseException | None) -> None:
         if self._call is not None:
-            failed = not isinstance(error, StopIteration | StopAsyncIteration | None)
-            guarded(self._end, self._call, self._cursor, None, error if failed else None)
-            self._call, self._reading = None, not failed
+            call, self._call = self._call, None
+            self._reading = isinstance(error, StopIteration | StopAsyncIteration | None)
+            self._end(call, self._cursor, None, None if self._reading else error)
             self.before_row()
-        if self._read is not None and error is None:
-            guarded(self._reader.end_row, self._read, self._cursor, True, None)
-        elif error is not None:
+        if error is not None:
             self.finish(error)
+        elif self._read is not None:
+            self._reader.end_row(self._read, self._cursor, True, None)
 
     def finish(self, error: BaseException | None) -> None:
         """Only now is the connection's state known. Giving up a stream cancels its query."""
         self._reading = False
         if self._read is not None:
-            guarded(self._reader.end, self._read, self._cursor, 0, error, True)
-            guarded(self._reader.note_state, self._read, self._cursor)
+            self._reader.end(self._read, self._cursor, 0, error, True)
+            self._reader.note_state(self._read, self._cursor)
+
+
+_UNOBSERVED = _Stream(None, None, lambda *_: None, Reader(id, id))
 
 
 def streamed(original: Function, begin: Function, end: End, reader: Reader) -> Any:
     """For a cursor's generator method that runs a statement and yields its rows."""
 
     def rows(inner: Generator[Any, None, None], start: Callable[[], _Stream]) -> Iterator[Any]:
-        stream = start()
+        stream = guarded(start) or _UNOBSERVED
         try:
             while True:
-                stream.before_row()
+                guarded(stream.before_row)
                 try:
                     row = next(inner)
                 except BaseException as error:
-                    stream.after_row(error)
+                    guarded(stream.after_row, error)
                     if isinstance(error, StopIteration):
                         return
                     raise
-                stream.after_row(None)
+                guarded(stream.after_row, None)
                 yield row
         finally:
-            stream.before_row()
+            guarded(stream.before_row)
             inner.close()
-            stream.finish(None)
+            guarded(stream.finish, None)
 
     async def await_rows(
         inner: AsyncGenerator[Any, None], start: Callable[[], _Stream]
     ) -> AsyncIterator[Any]:
-        stream = start()
+        stream = guarded(start) or _UNOBSERVED
         step = _first_step_unseen_by_the_loop(inner)
         try:
             while True:
-                stream.before_row()
+                guarded(stream.before_row)
                 try:
                     row = await step
                 except BaseException as error:
-                    stream.after_row(error)
+                    guarded(stream.after_row, error)
                     if isinstance(error, StopAsyncIteration):
                         return
                     raise
-                stream.after_row(None)
+                guarded(stream.after_row, None)
                 yield row
                 step = anext(inner)
         finally:
-            stream.before_row()
+            guarded(stream.before_row)
             await inner.aclose()
-            stream.finish(None)
+            guarded(stream.finish, None)
 
     outer: Function = await_rows if inspect.isasyncgenfunction(original) else rows
     outer.__name__, outer.__qualname__ = original.__name__, original.__qualname__
 
     def wrapper(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         inner = original(cursor, *args, **kwargs)
-        return outer(inner, lambda: _Stream(cursor, lambda: begin(cursor, *args, **kwargs), end, reader))
+        return outer(inner, lambda: _Stream(cursor, begin(cursor, *args, **kwargs), end, reader))
 
     return disguised(wrapper, original)
 

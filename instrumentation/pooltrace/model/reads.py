@@ -117,7 +117,7 @@ class Reader:
             self.end(read, cursor, 1, None, False)
 
     def begin_buffered(self, cursor: Any) -> Read | None:
-        """For rows that are in memory already. Such a fetch never blocks, so nobody need see it in progress."""
+        """For rows that are in memory. Such a fetch never blocks, so nobody need see it in progress."""
         read = self._latest
         if read is None or read.cursor() is not cursor:
             return self.begin(cursor)

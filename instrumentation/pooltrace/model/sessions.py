@@ -24,7 +24,7 @@ from pooltrace.model.targets import Target
 from pooltrace.sql.describe import Effect
 from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
+from pooltrace.telemetry.current import SPAN_KEY, current_context
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BATCH
@@ -166,6 +166,8 @@ class Session:
             inside = self.lease.inside
             suppressed = inside.sampled and not parent.sampled
             parent = Parent(inside.trace_id, inside.span_id, False) if suppressed else inside
+        elif SPAN_KEY not in context:
+            return parent  # It came with queued work, and all threads without a span share one context.
         self.context, self.parent = context, parent
         return parent
 
