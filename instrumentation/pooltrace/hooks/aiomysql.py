@@ -129,9 +129,10 @@ def install() -> None:
     family.hook_commands(connection)
     family.hook_cursor(aiomysql.Cursor, aiomysql.Cursor, aiomysql.SSCursor)
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
-    for method, end in (("fetchone", reader.end_row), ("fetchmany", reader.end_some)):
-        around(aiomysql.Cursor, method, reader.begin, _of_future(end))
-        around(aiomysql.SSCursor, method, reader.begin, end)
+    around(aiomysql.SSCursor, "fetchone", reader.begin, reader.end_row)
+    around(aiomysql.SSCursor, "fetchmany", reader.begin, reader.end_some)
+    around(aiomysql.Cursor, "fetchone", reader.begin_buffered, _of_future(reader.end_buffered))
+    around(aiomysql.Cursor, "fetchmany", reader.begin, _of_future(reader.end_some))
     around(aiomysql.Cursor, "fetchall", reader.begin, _of_future(reader.end_all))
 
     pool = aiomysql.Pool

@@ -21,6 +21,7 @@ from pooltrace.model.targets import Target, intended_target
 
 _CONNECTION_LOST = {"1053", "1927", "2006", "2013", "2055", "4031"}
 _IN_TRANSACTION_FLAG = 1
+_MORE_RESULTS_FLAG = 8
 _NO_BATCH = object()
 _PEERS_BASE = "opentelemetry.instrumentation.dbapi"
 _modules = sys.modules
@@ -161,7 +162,7 @@ class Family:
                 return BROKEN
             if code is None:  # Nothing was sent.
                 return call[0].state
-        elif (flags := self.status_flags(connection)) is not None:
+        elif (flags := self.status_flags(connection)) is not None and not flags & _MORE_RESULTS_FLAG:
             return IN_TRANSACTION if flags & _IN_TRANSACTION_FLAG else IDLE
         return state_after(call[1], call[0].state, connection.get_autocommit(), code)
 

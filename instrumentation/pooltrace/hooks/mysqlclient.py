@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from pooltrace.hooks.fetching import patch_fetches
 from pooltrace.hooks.mysql_family import Family, target_of
 from pooltrace.hooks.native import around_native
 from pooltrace.hooks.patching import around
@@ -60,7 +61,8 @@ def install() -> None:
 
     cursors, reader = import_module("MySQLdb.cursors"), family.reader
     family.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
-    for cursor in (cursors.CursorStoreResultMixIn, cursors.CursorUseResultMixIn):
-        around(cursor, "fetchone", reader.begin, reader.end_row)  # Iteration goes through it.
-        around(cursor, "fetchmany", reader.begin, reader.end_some)
-        around(cursor, "fetchall", reader.begin, reader.end_all)
+    patch_fetches(cursors.CursorStoreResultMixIn, reader, buffered=True)
+    # Iteration goes through `fetchone`.
+    around(cursors.CursorUseResultMixIn, "fetchone", reader.begin, reader.end_row)
+    around(cursors.CursorUseResultMixIn, "fetchmany", reader.begin, reader.end_some)
+    around(cursors.CursorUseResultMixIn, "fetchall", reader.begin, reader.end_all)

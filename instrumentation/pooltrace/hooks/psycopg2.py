@@ -1,9 +1,8 @@
 """psycopg2, with every connection and cursor class of `extras` or of the application."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from operator import attrgetter
-from types import FunctionType
 from typing import Any
 
 import psycopg2  # type: ignore[import-untyped]
@@ -11,11 +10,10 @@ import psycopg2  # type: ignore[import-untyped]
 from pooltrace.faults import guarded, swallow, warn_once
 from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
-from pooltrace.hooks.native import around_native
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.peers import covered_by
-from pooltrace.hooks.psycopg2_classes import Subclasses
-from pooltrace.hooks.wrappers import Begin, End, surrounded
+from pooltrace.hooks.psycopg2_classes import Hook, Subclasses
+from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model.connects import Connect, begin_connect, connected
 from pooltrace.model.reads import Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
@@ -103,90 +101,58 @@ def _copying(direction: str) -> Begin:
     return begin
 
 
-def _hooks(
-    table: dict[str, tuple[Function, Begin]], end: End, **other_ends: End
-) -> dict[str, Callable[[type], None]]:
-    def hook(name: str, like: Function, begin: Begin, end: End, owner: type) -> None:
-        if type(getattr(owner, name)) is FunctionType and name not in vars(owner):
-            patch(owner, name, lambda original: _around_override(original, like, begin, end))
-        else:
-            around_native(owner, name, like, begin, end)
-
-    return {
-        name: functools.partial(hook, name, like, begin, other_ends.get(name, end))
-        for name, (like, begin) in table.items()
-    }
+def _sending(sql: str) -> Begin:
+    return lambda connection: _begin_command(connection, sql)
 
 
-def _around_override(original: Function, like: Function, begin: Begin, end: End) -> Any:
-    """The application names its parameters as it pleases, so `begin` gets them by their position."""
-    theirs, ours = (each.__code__.co_varnames[: each.__code__.co_argcount] for each in (original, like))
-    wanted = [
-        ours.index(name)
-        for name in begin.__code__.co_varnames[1 : begin.__code__.co_argcount]
-        if name in ours
-    ]
+def _begin_procedure(cursor: Any, procname: Any) -> Call | None:
+    return _begin_execute(cursor, f"SELECT * FROM {procname}(?)")
 
-    @functools.wraps(original)
-    def anonymous(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return original(self, *args, **kwargs)
 
-    def begin_by_position(owner: Any, args: Any, kwargs: Any) -> Any:
-        given = [
-            owner,
-            *args,
-            *(kwargs.get(name) for name in (theirs + ours[len(theirs) :])[len(args) + 1 :]),
-        ]
-        return begin(owner, *(given[position] for position in wanted))
+def _begin_copy(cursor: Any, sql: Any) -> Call | None:
+    return _begin_command(cursor.connection, text_of(sql))
 
-    del anonymous.__wrapped__
-    return functools.wraps(original)(surrounded(anonymous, begin_by_position, end))
+
+def _bare(self: Any, /) -> None: ...
+def _any(self: Any, /, *args: Any, **kwargs: Any) -> None: ...
+def _table_copy(self: Any, file: Any, table: Any, *args: Any, **kwargs: Any) -> None: ...
 
 
 _reader = Reader(attrgetter("connection"), attrgetter("info.transaction_status"))
 
 
-def _bare(self: Any, /) -> None: ...
-def _any(self: Any, /, *args: Any, **kwargs: Any) -> None: ...
+def _cursor_classes(one_row: Hook) -> Subclasses:
+    hooks = {
+        "execute": Hook(lambda self, query, vars=None: None, _begin_execute, _end_execute),
+        "executemany": Hook(lambda self, query, vars_list: None, _begin_execute, _end_execute),
+        "callproc": Hook(lambda self, procname, /, *args: None, _begin_procedure, _end_execute),
+        "copy_expert": Hook(lambda self, sql, *args, **kwargs: None, _begin_copy, _end_execute),
+        "copy_from": Hook(_table_copy, _copying("FROM STDIN"), _end_execute),
+        "copy_to": Hook(_table_copy, _copying("TO STDOUT"), _end_execute),
+        "fetchone": one_row,
+        "__next__": one_row,
+        "fetchmany": Hook(lambda self, size=None: None, _reader.begin, _reader.end_some),
+        "fetchall": Hook(_bare, _reader.begin, _reader.end_all),
+        "close": Hook(_bare, _reader.closing, lambda *_: None),
+    }
+    return Subclasses(_extensions.cursor, hooks)
 
 
-_cursors = Subclasses(
-    _extensions.cursor,
-    _hooks(
-        {
-            "execute": (lambda self, query, vars=None: None, _begin_execute),
-            "executemany": (lambda self, query, vars_list: None, _begin_execute),
-            "callproc": (
-                lambda self, procname, /, *args: None,
-                lambda cursor, procname: _begin_execute(cursor, f"SELECT * FROM {procname}(?)"),
-            ),
-            "copy_expert": (
-                lambda self, sql, *args, **kwargs: None,
-                lambda cursor, sql: _begin_command(cursor.connection, text_of(sql)),
-            ),
-            "copy_from": (lambda self, file, table, *args, **kwargs: None, _copying("FROM STDIN")),
-            "copy_to": (lambda self, file, table, *args, **kwargs: None, _copying("TO STDOUT")),
-        },
-        _end_execute,
-    ),
-)
+_cursors = _cursor_classes(Hook(_bare, _reader.begin_buffered, _reader.end_buffered))
+_named_cursors = _cursor_classes(Hook(_bare, _reader.begin, _reader.end_row))
 _connections = Subclasses(
     _extensions.connection,
-    _hooks(
-        {
-            "commit": (_bare, _ending("COMMIT")),
-            "set_isolation_level": (_any, _ending("ROLLBACK")),
-            "rollback": (_bare, _ending("ROLLBACK")),
-            "reset": (_bare, lambda connection: _begin_command(connection, "DISCARD ALL")),
-            "tpc_begin": (_any, lambda connection: _begin_command(connection, "BEGIN")),
-            "tpc_prepare": (_bare, lambda connection: _begin_command(connection, "PREPARE TRANSACTION ?")),
-            "tpc_commit": (_any, _ending_two_phase("COMMIT")),
-            "tpc_rollback": (_any, _ending_two_phase("ROLLBACK")),
-            "close": (_bare, lambda connection: sessions.get(id(connection))),
-        },
-        _end_command,
-        close=lambda session, *_: session.closed(),
-    ),
+    {
+        "commit": Hook(_bare, _ending("COMMIT"), _end_command),
+        "rollback": Hook(_bare, _ending("ROLLBACK"), _end_command),
+        "set_isolation_level": Hook(_any, _ending("ROLLBACK"), _end_command),
+        "reset": Hook(_bare, _sending("DISCARD ALL"), _end_command),
+        "tpc_begin": Hook(_any, _sending("BEGIN"), _end_command),
+        "tpc_prepare": Hook(_bare, _sending("PREPARE TRANSACTION ?"), _end_command),
+        "tpc_commit": Hook(_any, _ending_two_phase("COMMIT"), _end_command),
+        "tpc_rollback": Hook(_any, _ending_two_phase("ROLLBACK"), _end_command),
+        "close": Hook(_bare, lambda closing: sessions.get(id(closing)), lambda session, *_: session.closed()),
+    },
 )
 
 
@@ -195,7 +161,7 @@ def _choosing_cursor(original: Function) -> Function:
     def cursor(self: Any, name: Any = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
         try:
             chosen = self.cursor_factory if cursor_factory is None else cursor_factory
-            cursor_factory = _cursors.plain if chosen is None else _cursors.replacing(chosen)
+            cursor_factory = (_cursors if name is None else _named_cursors).replacing(chosen)
         except Exception:
             swallow()
         return original(self, name, cursor_factory, *args, **kwargs)
@@ -220,10 +186,7 @@ def _end_connect(
 
 def _connecting(original: Function) -> Function:
     def connect(dsn: Any, factory: Any, kwargs: Any) -> Any:
-        chosen = (
-            _connections.plain if factory is None else guarded(_connections.replacing, factory) or factory
-        )
-        return original(dsn, connection_factory=chosen, **kwargs)
+        return original(dsn, connection_factory=guarded(_connections.replacing, factory) or factory, **kwargs)
 
     timed = surrounded(connect, _begin_connect, _end_connect)
 
@@ -241,13 +204,7 @@ def _connecting(original: Function) -> Function:
 
 
 def install() -> None:
-    _connections.install()
-    _cursors.install()
-    cursor = _cursors.plain
-    for method in ("fetchone", "__next__"):
-        around_native(cursor, method, _bare, _reader.begin, _reader.end_row)
-    around_native(cursor, "fetchmany", lambda self, size=None: None, _reader.begin, _reader.end_some)
-    around_native(cursor, "fetchall", _bare, _reader.begin, _reader.end_all)
-    around_native(cursor, "close", _bare, _reader.closing, lambda *_: None)
+    for classes in (_connections, _cursors, _named_cursors):
+        classes.install()
     patch(_connections.plain, "cursor", _choosing_cursor)
     patch(psycopg2, "_connect", _connecting)

@@ -3,60 +3,92 @@
 Ours comes after the application's own classes, directly above the C type, so theirs work as before.
 """
 
+import functools
+import inspect
 import types
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+from pooltrace.hooks.native import around_native
+from pooltrace.hooks.patching import Function, patch
+from pooltrace.hooks.wrappers import Begin, End, surrounded
 
 _MAX_CLASSES = 256  # The official instrumentor makes a cursor class for each connection.
+_plain_classes: set[type] = set()
 
 
-def lookalike(kind: type, *bases: type) -> type:
+class Hook(NamedTuple):
+    like: Function  # Has the parameters of the C method.
+    begin: Begin
+    end: End
+
+
+class Subclasses:
+    """Those of one C type, with hooks by the name of their method."""
+
+    def __init__(self, native: type, hooks: dict[str, Hook]) -> None:
+        self._native = native
+        self._hooks = hooks
+        self.plain = _lookalike(native, native)
+        _plain_classes.add(self.plain)
+        self._derived = functools.lru_cache(_MAX_CLASSES)(self._derive)
+        self._above = functools.lru_cache(_MAX_CLASSES)(lambda kind: _lookalike(kind, kind))
+
+    def install(self) -> None:
+        self._derived.cache_clear()
+        for name, hook in self._hooks.items():
+            around_native(self.plain, name, *hook)
+
+    def replacing(self, factory: Any) -> Any:
+        """A factory that is not a class, such as a function, is left as it is."""
+        if factory is None or factory is self._native:
+            return self.plain
+        return self._derived(factory) if isinstance(factory, type) else factory
+
+    def _derive(self, kind: type) -> type:
+        if not issubclass(kind, self._native) or any(each in _plain_classes for each in kind.__mro__):
+            return kind
+        try:
+            hooked = {name: owner for name in self._hooks if (owner := _bypasser(kind, name))}
+            for name, owner in hooked.items():
+                patch(self._above(owner), name, functools.partial(_around_override, self._hooks[name]))
+            bases = [
+                self._above(each) if each in hooked.values() else each
+                for each in kind.__mro__
+                if each is kind or each in hooked.values()
+            ]
+            return _lookalike(kind, *bases, self.plain)
+        except Exception:  # The application's class refuses to be subclassed.
+            return kind
+
+
+def _lookalike(kind: type, *bases: type) -> type:
     """A subclass that adds nothing, not even a `__dict__`, and goes by the same name."""
     namespace = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
     return types.new_class(kind.__name__, bases, None, lambda body: body.update(namespace, __slots__=()))
 
 
-class Subclasses:
-    """Those of one C type. `hooks` has a function for each method, which hooks it on the class given."""
-
-    def __init__(self, native: type, hooks: dict[str, Callable[[type], None]]) -> None:
-        self._native = native
-        self._hooks = hooks
-        self.plain = lookalike(native, native)
-        self._derived = lru_cache(_MAX_CLASSES)(self._derive)
-        self._above = lru_cache(_MAX_CLASSES)(lambda kind: lookalike(kind, kind))
-
-    def install(self) -> None:
-        self._derived.cache_clear()
-        for hook in self._hooks.values():
-            hook(self.plain)
-
-    def replacing(self, factory: Any) -> Any:
-        """A factory that is not a class, such as a function, is left as it is."""
-        return self._derived(factory) if isinstance(factory, type) else factory
-
-    def _derive(self, kind: type) -> type:
-        if kind is self._native:
-            return self.plain
-        if not issubclass(kind, self._native) or issubclass(kind, self.plain):
-            return kind
-        try:
-            bases = {each: self._above(each) for each in kind.__mro__ if self._hook_bypasses(kind, each)}
-            return lookalike(kind, *({kind: kind} | bases).values(), self.plain)
-        except Exception:  # The application's class refuses to be subclassed.
-            return kind
-
-    def _hook_bypasses(self, kind: type, parent: type) -> bool:
-        """psycopg2's manual has overrides call the C type by name, which would pass our class by."""
-        found = False
-        for name, hook in self._hooks.items():
-            overriders = [each for each in kind.__mro__ if type(vars(each).get(name)) is types.FunctionType]
-            if overriders[-1:] == [parent] and {name, "super"} & set(_names_in(parent, name)) == {name}:
-                hook(self._above(parent))
-                found = True
-        return found
+def _bypasser(kind: type, method: str) -> type | None:
+    """The class whose override calls the C type by name, as psycopg2's manual has it, and so passes ours by."""
+    for parent in reversed(kind.__mro__):
+        if type(override := vars(parent).get(method)) is types.FunctionType:
+            used = inspect.unwrap(override).__code__.co_names
+            return parent if method in used and "super" not in used else None
+    return None
 
 
-def _names_in(kind: type, method: str) -> tuple[str, ...]:
-    return vars(kind)[method].__code__.co_names  # type: ignore[no-any-return]
+def _around_override(hook: Hook, original: Function) -> Function:
+    """The application names its parameters as it pleases, so `begin` gets them by their position."""
+    theirs, ours, wanted = (
+        inspect.getfullargspec(inspect.unwrap(each)).args[1:] for each in (original, hook.like, hook.begin)
+    )
+    keywords = theirs + ours[len(theirs) :]
+    positions = [ours.index(name) for name in wanted if name in ours]
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return original(self, *args, **kwargs)
+
+    def begin(owner: Any, args: Any, kwargs: Any) -> Any:
+        given = [*args, *map(kwargs.get, keywords[len(args) :])]
+        return hook.begin(owner, *(given[position] for position in positions))
+
+    return functools.wraps(original)(surrounded(call, begin, hook.end))

@@ -28,7 +28,8 @@ def install() -> None:
     around(cursors.SSCursor, "nextset", family.begin_next_result, family.end_wait)
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
     reader = family.reader
+    around(cursors.Cursor, "fetchone", reader.begin_buffered, reader.end_buffered)
+    around(cursors.SSCursor, "fetchone", reader.begin, reader.end_row)
     for cursor in (cursors.Cursor, cursors.SSCursor):
-        around(cursor, "fetchone", reader.begin, reader.end_row)
         around(cursor, "fetchmany", reader.begin, reader.end_some)
     around(cursors.Cursor, "fetchall", reader.begin, reader.end_all)

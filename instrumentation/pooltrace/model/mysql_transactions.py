@@ -22,7 +22,7 @@ _ENDS = _starting_with(
     r"commit|rollback(?!.*\bto\b)|xa\s+(?:commit|rollback)|(?:create|drop)(?!\s+(?:temporary|prepare))"
     r"|alter|truncate|rename|grant|revoke|analyze\s+table|optimize|repair|check|flush|lock"
 )
-_WRITES = _starting_with(r"insert|update|delete|replace|load|call|table|lock\s+tables?")
+_WRITES = _starting_with(r"insert|update|delete|replace|load|call|table|lock\s+tables?|\w+\s+temporary")
 _MAY_READ = _starting_with("select|with|explain")
 _NO_TABLE = {"select", "explain", "batch", "dual"}
 _SETS_AUTOCOMMIT = _starting_with(r"set\b.*\bautocommit")
