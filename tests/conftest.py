@@ -5,38 +5,45 @@ import pytest
 from pooltrace.throwaway.mysql import throwaway_mysql
 from pooltrace.throwaway.postgres import throwaway_postgres
 from tests.support.agent import running_agent
+from tests.support.browser import find_browser
 from tests.support.receiver import Receiver
 
-WITHOUT_MYSQLCLIENT = (
-    "mysqlclient is not installed: it needs a C compiler, pkg-config and the client headers "
-    "(Debian: libmariadb-dev), then `make mysqlclient`"
-)
-left_out = pytest.StashKey[int]()
+# By marker: what Python and make alone cannot provide, how to find it, and what to say without it.
+OPTIONAL = {
+    "mysqlclient": (
+        lambda: find_spec("MySQLdb"),
+        "mysqlclient is not installed: it needs a C compiler, pkg-config and the client headers "
+        "(Debian: libmariadb-dev), then `make mysqlclient`",
+    ),
+    "browser": (find_browser, "no browser was found: put chromium on PATH, or name one in CHROME_BIN"),
+}
+left_out = pytest.StashKey[list[str]]()
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--require-mysqlclient", action="store_true", help="fail if mysqlclient is not installed"
-    )
+    for marker in OPTIONAL:
+        parser.addoption(f"--require-{marker}", action="store_true", help=f"fail without {marker}")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "mysqlclient: needs mysqlclient, which has no wheel to install")
-    if config.getoption("--require-mysqlclient") and not find_spec("MySQLdb"):
-        raise pytest.UsageError(WITHOUT_MYSQLCLIENT)
+    config.stash[left_out] = []
+    for marker, (find, without) in OPTIONAL.items():
+        config.addinivalue_line("markers", f"{marker}: deselected without {marker}, unless it is required")
+        if config.getoption(f"--require-{marker}") and not find():
+            raise pytest.UsageError(without)
 
 
 def pytest_collection_modifyitems(config, items):
-    if not find_spec("MySQLdb"):
-        needing = [item for item in items if item.get_closest_marker("mysqlclient")]
-        items[:] = [item for item in items if item not in needing]
-        config.stash[left_out] = len(needing)
-        config.hook.pytest_deselected(items=needing)
+    for marker, (find, without) in OPTIONAL.items():
+        if not find() and (needing := [item for item in items if item.get_closest_marker(marker)]):
+            items[:] = [item for item in items if item not in needing]
+            config.stash[left_out].append(f"{len(needing)} deselected because {without}")
+            config.hook.pytest_deselected(items=needing)
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if count := config.stash.get(left_out, 0):
-        terminalreporter.write_line(f"{count} deselected because {WITHOUT_MYSQLCLIENT}", yellow=True)
+    for line in config.stash[left_out]:
+        terminalreporter.write_line(line, yellow=True)
 
 
 @pytest.fixture(scope="session")

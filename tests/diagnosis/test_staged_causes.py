@@ -86,7 +86,7 @@ def reports(request, postgres, mysql, tmp_path_factory):
         for item in request.session.items
         if item.name.startswith("test_names_the_staged_cause")
     ]
-    with ThreadPoolExecutor(3) as runner:
+    with ThreadPoolExecutor(5) as runner:
         started = {}
         for cause, way in ((each["cause"], each["way"]) for each in selected):
             load = STAGINGS[cause][way]

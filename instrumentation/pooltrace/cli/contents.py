@@ -79,17 +79,17 @@ def description(pool: Report) -> str:
 
 def time_splits(pool: Report) -> Iterator[tuple[str, list[Part]]]:
     if incident := pool["incident"]:
-        yield "Where callers' time went during the trouble", _parts(incident["seconds"])
-        yield "And over the whole run", _parts(pool["seconds"])
+        yield "Where callers' time went during the trouble", _parts(incident["seconds"], pool["pooled"])
+        yield "And over the whole run", _parts(pool["seconds"], pool["pooled"])
     elif any(pool["seconds"].values()):
-        yield "Where callers' time went", _parts(pool["seconds"])
+        yield "Where callers' time went", _parts(pool["seconds"], pool["pooled"])
 
 
-def _parts(seconds: dict[str, float]) -> list[Part]:
+def _parts(seconds: dict[str, float], pooled: bool) -> list[Part]:
     whole, parts = sum(seconds.values()), []
     for ink, labels in _ACTIVITIES.items():
         own = sum(seconds[activity] for activity in labels)
-        if ink in (WAITING, DATABASE, HELD) or own > _WORTH_A_LINE * whole:
+        if ink in (DATABASE, HELD) or (ink is WAITING and pooled) or own > _WORTH_A_LINE * whole:
             detail = [
                 f"{label} {duration(seconds[activity])}"
                 for activity, label in labels.items()
@@ -119,7 +119,10 @@ def holders(pool: Report, most: int) -> Table:
 
 
 def statements(pool: Report, most: int) -> Table:
-    listed = pool["statements"][:most]
+    whole = sum(each["seconds"] for each in pool["statements"])
+    listed = [
+        each for each in pool["statements"] if each["errors"] or each["seconds"] > _WORTH_A_LINE * whole
+    ][:most]
     errors = any(each["errors"] for each in listed)
     rows = [
         [
@@ -145,12 +148,15 @@ def percentiles(pool: Report) -> Table:
 
 
 def request_title(request: Report) -> str:
-    outcome = "failed" if request["failed"] else "was served"
+    leaked = any(span.get("reason") in ("collected", "held_at_exit") for span in request["spans"])
+    outcome = (
+        "failed after" if request["failed"] else "had not returned its connection after" if leaked else "took"
+    )
     omitted = (
         f"; its {request['omitted_spans']:,} shortest spans are left out" if request["omitted_spans"] else ""
     )
     return (
-        f"A request that {outcome} in {duration(request['seconds'])}, "
+        f"A request that {outcome} {duration(request['seconds'])}, "
         f"{duration(max(0.0, request['start']))} into the run{omitted}"
     )
 

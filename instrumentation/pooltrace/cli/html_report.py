@@ -15,7 +15,7 @@ from pooltrace.diagnosis.report import Report
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_ROWS = 10
-_MOST_LANES = 40
+_MOST_LANES = 60
 _THICK_LANES = 16
 _TICKS = 4
 

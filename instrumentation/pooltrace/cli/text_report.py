@@ -5,13 +5,14 @@ from itertools import accumulate, pairwise
 
 from pooltrace.cli import contents
 from pooltrace.cli.palette import FAILURE, FREE, NEUTRAL
-from pooltrace.cli.screen import Screen, fit
+from pooltrace.cli.screen import Screen, cells_of, fit
 from pooltrace.diagnosis.figures import duration
 from pooltrace.diagnosis.report import Report
 
 _MOST_ROWS = 4
 _MOST_POOLS_IN_FULL = 5
 _LABEL_CELLS = 21
+_LEAST_NOTE_CELLS = 12
 
 
 def report_lines(report: Report, screen: Screen) -> Iterator[str]:
@@ -80,11 +81,22 @@ def waterfall_lines(request: Report, screen: Screen) -> Iterator[str]:
         start = min(cells - 1, round(step.start * scale))
         length = max(1, min(cells, round((step.start + step.seconds) * scale)) - start)
         name = fit("  " * step.depth + step.name, names)
-        # A note goes into whichever side of the bar has room for it.
-        note, before, after = f" {step.note} ", " " * start, ""
-        if step.note and len(note) <= start:
-            before = fit(note.rjust(start), start)
-        elif step.note and cells - start - length > 8:
-            after = fit(note, cells - start - length).rstrip()
-        bar = screen.paint(before, NEUTRAL) + screen.bar(step.ink, length) + screen.paint(after, NEUTRAL)
-        yield f"  {name}{duration(step.seconds):>9}  {bar}"
+        yield f"  {name}{duration(step.seconds):>9}  {_noted_bar(step, start, length, cells, screen)}"
+
+
+def _noted_bar(step: contents.Step, start: int, length: int, cells: int, screen: Screen) -> str:
+    """The note goes wherever there is most room: before the bar, after it, or inside it."""
+    after, inside = cells - start - length, length - 4
+    room = max(start, after, inside)
+    if not step.note or room < _LEAST_NOTE_CELLS:
+        return " " * start + screen.bar(step.ink, length)
+    note = step.note
+    while ", " in note and cells_of(note) > room - 2:  # A figure that is cut short would mislead.
+        note = note.rpartition(", ")[0]
+    note = fit(note, room - 2).rstrip()
+    used, note = cells_of(note) + 2, screen.paint(f" {note} ", NEUTRAL)
+    if room == start:
+        return " " * (start - used) + note + screen.bar(step.ink, length)
+    if room == after:
+        return (" " * start + screen.bar(step.ink, length) + note).rstrip()
+    return " " * start + screen.bar(step.ink, 2) + note + screen.bar(step.ink, length - 2 - used)

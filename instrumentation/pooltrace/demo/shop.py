@@ -23,7 +23,7 @@ import psycopg
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 DATABASE_URL = os.environ.get("DATABASE_URL", "")
-DAY_SECONDS = 4.0
+DAY_SECONDS = 3.0
 STOCK_LOCK = random.getrandbits(63)  # An advisory lock that nobody else uses.
 
 PRODUCTS = "SELECT id FROM generate_series(1, 20) AS products(id), pg_sleep(%s)"

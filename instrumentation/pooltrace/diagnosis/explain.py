@@ -12,6 +12,8 @@ from pooltrace.diagnosis.snapshots import History
 from pooltrace.diagnosis.tally import Tally, per, share
 from pooltrace.telemetry import catalogue
 
+_QUOTED_IN_FULL = 60
+
 
 class Explanation(NamedTuple):
     headline: str
@@ -62,8 +64,9 @@ def _is_busy(tally: Tally) -> bool:
 def _top_statement(history: History) -> list[str]:
     worst = sorted(history.statements.items(), key=lambda item: -item[1].seconds)
     return [
-        f"Most time went to {summary}: {counted(usage.count, 'call')}, the longest {duration(usage.longest)}."
-        for (summary, _), usage in worst[:1]
+        f"Most time went to {' '.join(text.split()) if 0 < len(text) <= _QUOTED_IN_FULL else summary}: "
+        f"{counted(usage.count, 'call')}, the longest {duration(usage.longest)}."
+        for (summary, text), usage in worst[:1]
         if usage.longest >= limit.SLOW_COMMIT
     ]
 
@@ -102,7 +105,7 @@ def _pool_too_small(history: History, tally: Tally) -> Explanation:
         evidence.append(f"The load came in bursts that needed more than the pool's {size}{each}.")
     advice = (
         f"Raise the maximum from {size} towards {target}{each}, in steps, while statements stay quick. "
-        "`pooltrace plan` checks that the total fits the server."
+        "The command pooltrace plan checks that the total fits the server."
     )
     for server in history.servers[:1]:
         room = server["max_connections"] - server["reserved_connections"]
@@ -221,7 +224,7 @@ def _leak(history: History, tally: Tally) -> Explanation:
         "Connections are borrowed and not returned",
         evidence,
         "No. It would only run dry later.",
-        "Borrow in a `with` block, or return the connection in `finally`. Look at early returns and errors.",
+        "Borrow in a with block, or return the connection in a finally. Look at early returns and errors.",
     )
 
 

@@ -4,6 +4,8 @@ import os
 
 
 def duration(seconds: float) -> str:
+    if seconds <= 0:
+        return "0 ms"
     if seconds < 0.9995:
         milliseconds = seconds * 1000
         return f"{milliseconds:.{2 if milliseconds < 0.995 else 1 if milliseconds < 9.95 else 0}f} ms"

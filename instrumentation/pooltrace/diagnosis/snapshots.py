@@ -76,7 +76,10 @@ def read_run(folder: Path) -> Run:
                 history.requests += saved["requests"]
                 timelines = filter(None, (history.timeline, saved["timeline"]))
                 history.timeline = max(timelines, key=lambda each: each["badness"], default=None)
-    used = [history for history in pools.values() if history.pooled or history.active]
+    # Threads that race to make Django's pool leave spare ones, which are never opened.
+    used = [each for each in pools.values() if each.active] or [
+        each for each in pools.values() if each.pooled
+    ]
     return Run(len(snapshots), sum(snapshot["faults"] for snapshot in snapshots), used)
 
 
@@ -119,10 +122,7 @@ def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -
 
 def _add_leaks(history: History, saved: dict[str, Any]) -> None:
     """Slots belong to one process, so leaks are weighed for each."""
-    holds = Histogram()
-    holds.add_saved(saved["histograms"]["hold"])
-    too_long = max(limit.ABANDONED, limit.ABANDONED_HOLDS * holds.percentile(99))
-    abandoned = [lease for lease in saved["open"] if lease["overdue"] or lease["idle_for"] >= too_long]
+    abandoned = [lease for lease in saved["open"] if lease["abandoned"]] + saved["cut_off"]
     history.leaked.update(tuple(lease["site"]) for lease in abandoned)
 
     collected = saved["counts"]["pooltrace.leaks"].get("collected", 0)

@@ -1,5 +1,6 @@
 """Looks at one pool twice a second, and keeps the troubled moments apart from the rest of the run."""
 
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,15 @@ from pooltrace.diagnosis.causes import Setting, judge
 from pooltrace.diagnosis.ledger import Ledger, site_key, statement_key
 from pooltrace.diagnosis.tally import Tally
 from pooltrace.model.accounts import Account
-from pooltrace.model.activities import ACTIVITIES, COMMIT, EXECUTE, IDLE_HELD, IDLE_IN_TRANSACTION, UNCOUNTED
+from pooltrace.model.activities import (
+    ACTIVITIES,
+    COMMIT,
+    EXECUTE,
+    IDLE_HELD,
+    IDLE_IN_TRANSACTION,
+    RELEASE,
+    UNCOUNTED,
+)
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Limits, Pool
 from pooltrace.telemetry import catalogue
@@ -37,6 +46,8 @@ class Watch:
         self._most_open = self._most_used = self._most_waiting = self._lost = 0
         self._server: dict[str, Any] | None = None
         self._before = Tally()
+        self._open: dict[Lease, dict[str, Any]] = {}
+        self._cut_off: deque[dict[str, Any]] = deque(maxlen=_MOST_OPEN)
         self._troubled: dict[int, tuple[float, float, float, Tally]] = {}  # Weight, start, end, sums.
 
     def holders(self) -> list[Lease]:
@@ -56,6 +67,7 @@ class Watch:
         """`process` is what the whole process did since the last look. Says whether the timeline changed."""
         ledger, tally = self.ledger, self.ledger.tally
         self._read_account()
+        self._follow_holders(moment)
         if server:
             self._server = server
             tally.probed, tally.probed_lock_wait = server["sampled_seconds"], server["lock_wait_seconds"]
@@ -75,6 +87,17 @@ class Watch:
             self._keep(wall_ns(moment) / 1e9, finding.harm + finding.failures, lately)
         badness = lately.waiting_for_returns + lately.timeouts + lately.held / 1000
         return ledger.timeline.consider(moment, badness, self.holders(), self.waiters())
+
+    def _follow_holders(self, moment: float) -> None:
+        usual = self.ledger.histograms["hold"].percentile(99)
+        too_long = max(limit.ABANDONED, limit.ABANDONED_HOLDS * usual)
+        oldest = sorted(self.holders(), key=lambda lease: lease.granted_at)[:_MOST_OPEN]
+        before, self._open = self._open, {lease: _open_lease(lease, moment, too_long) for lease in oldest}
+        for lease, seen in before.items():
+            # Terminating a pool ends its leases, but that is not giving them back.
+            ended = lease not in lease.pool.leases and lease not in lease.pool.lost.copy()
+            if seen["abandoned"] and ended and lease.pool.is_closed and lease.activity != RELEASE:
+                self._cut_off.append(seen)
 
     def _is_in_use(self) -> bool:
         busy = any(session.activity != UNCOUNTED for session in self.account.sessions.copy())
@@ -117,7 +140,6 @@ class Watch:
     def saved(self, moment: float) -> dict[str, Any]:
         account, ledger, limits = self.account, self.ledger, self._limits
         counts = account.counts.copy()
-        oldest = sorted(self.holders(), key=lambda lease: lease.granted_at)[:_MOST_OPEN]
         return {
             "name": account.name,
             "pooled": account.pooled,
@@ -138,7 +160,8 @@ class Watch:
                 }
                 for metric in _COUNTED
             },
-            "open": [_open_lease(lease, moment) for lease in oldest],
+            "open": list(self._open.values()),
+            "cut_off": list(self._cut_off),
             "running": [
                 [*statement_key(statement.shape), moment - session.since]
                 for session in account.sessions.copy()
@@ -151,7 +174,7 @@ class Watch:
         }
 
 
-def _open_lease(lease: Lease, moment: float) -> dict[str, Any]:
+def _open_lease(lease: Lease, moment: float, too_long: float) -> dict[str, Any]:
     session = lease.session
     held, database, _, _ = lease.split(moment)
     resting = session.activity in (IDLE_HELD, IDLE_IN_TRANSACTION)
@@ -161,6 +184,7 @@ def _open_lease(lease: Lease, moment: float) -> dict[str, Any]:
         "held": max(0.0, held),
         "idle": max(0.0, held - database),
         "idle_for": idle_for,
+        "abandoned": idle_for >= min(too_long, settings.current.leak_threshold),
         "overdue": idle_for >= settings.current.leak_threshold,
         "reported": lease.pool.leases.get(lease, False),
     }
