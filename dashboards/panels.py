@@ -27,8 +27,8 @@ AnyPanel = TypeVar("AnyPanel", timeseries.Panel, stat.Panel, bargauge.Panel, hea
 STROKES: dict[str, dict[str, object]] = {
     "area": {
         "custom.stacking": common.StackingConfig(common.StackingMode.NORMAL, "A"),
-        "custom.fillOpacity": 70,
-        "custom.lineWidth": 0,
+        "custom.fillOpacity": 50,
+        "custom.lineWidth": 1,
     },
     "solid": {},
     "dashed": {"custom.lineStyle": common.LineStyle("dash", [10, 10])},

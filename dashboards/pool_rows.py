@@ -80,7 +80,7 @@ def overview() -> list[Panel]:
             "callers queue. A fleet's average would hide this. Pools without a maximum are left out.",
             "percentunit",
             Series("in use + waiting", f"max({saturation(*IN_USE, WAITING)})", Colour.WAITING),
-            Series("in use", f"max({saturation(*IN_USE)})", Colour.IN_USE),
+            Series("in use", f"max({saturation(*IN_USE)})", Colour.IN_USE, "area"),
             width=6,
         ).axis_soft_max(1),
         chart(
@@ -121,7 +121,7 @@ def pools() -> list[Panel]:
             "between exports: when it touches the maximum, every pool ran out at some moment.",
             "short",
             Series("used", connections("used"), Colour.IN_USE, "area"),
-            Series("idle", connections("idle"), Colour.FREE, "area"),
+            Series("idle", connections("idle"), Colour.FREE),
             Series("peak used", f"sum{highest(of_pools('pooltrace_used_peak'))}", Colour.IN_USE, "dotted"),
             Series("maximum", f"sum({pool_maximum()})", Colour.NEUTRAL, "dashed"),
         ),
@@ -240,10 +240,11 @@ def statements() -> list[Panel]:
             width=12,
         ),
         traces(
-            "Traces with a failed acquire",
+            "Traces with an acquire timeout",
             "Open one: the pool.acquire span has the reason, and an event for each of the oldest holders.",
             operation="pool.acquire",
-            tags="error=true",
+            # Not error=true, which finds nothing in the memory storage of Jaeger 2.12.
+            tags="pooltrace.error.kind=pool_acquire_timeout",
         ),
         traces(
             "Traces that waited 100 ms or more",
