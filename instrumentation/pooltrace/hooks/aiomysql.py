@@ -17,13 +17,10 @@ from pooltrace.model.recalls import recall_all
 from pooltrace.model.reconnects import Opening, begin_opening
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.sessions import Session, sessions
-from pooltrace.model.sites import Site, call_site
 from pooltrace.model.targets import Target
 
 _ours: weakref.WeakSet[Pool] = weakref.WeakSet()  # A connection may also be in a pool of SQLAlchemy's.
 _filling: ContextVar[Pool | None] = ContextVar("pooltrace_aiomysql_filling", default=None)
-# The pool has no timeout, so callers use `wait_for`. Before Python 3.12 that runs the acquire in a new task.
-_asked_at: ContextVar[Site | None] = ContextVar("pooltrace_aiomysql_asked_at", default=None)
 
 
 class _Aiomysql(Family):
@@ -65,16 +62,8 @@ def _begin_connect(connection: Any) -> Opening:
     return begin_opening(connection, family.target(connection), family.driver, pool)
 
 
-def _asking(_owner: Any) -> None:
-    _asked_at.set(call_site())
-
-
-def _begin_fill(owner: Any, override_min: bool) -> Any:
-    if not override_min:  # The pool is being created.
-        return _filling.set(pool_of(owner))
-    if (lease := waiting_lease()) is not None and lease.site is None:
-        lease.site = _asked_at.get()
-    return None
+def _begin_first_fill(owner: Any, override_min: bool) -> Any:
+    return None if override_min else _filling.set(pool_of(owner))
 
 
 def _end_first_fill(token: Any, owner: Any, _result: Any, error: BaseException | None) -> None:
@@ -137,8 +126,7 @@ def install() -> None:
 
     pool = aiomysql.Pool
     around(pool, "__init__", lambda _owner: True, lambda _begun, owner, _none, error: error or pool_of(owner))
-    before(pool, "acquire", _asking)
-    around(pool, "_fill_free_pool", _begin_fill, _end_first_fill)
+    around(pool, "_fill_free_pool", _begin_first_fill, _end_first_fill)
     patch(pool, "_acquire", lambda original: acquiring(original, pool_of, family.session_of, _outcome_of))
     around(pool, "release", _begin_release, end_release)
     before(pool, "close", lambda owner: pool_of(owner).close())

@@ -15,20 +15,13 @@ from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import waits
 from pooltrace.model.activities import IDLE, IN_TRANSACTION
-from pooltrace.model.reads import Read, Reader
+from pooltrace.model.reads import InferringReader, Read, received
 from pooltrace.model.sessions import Call, Session, sessions
 from pooltrace.model.statements import Statement
 from pooltrace.sql.describe import Effect
-from pooltrace.telemetry.outlet import outlet
 
 _PEER = "opentelemetry.instrumentation.asyncpg"
 _modules = sys.modules
-
-
-def received(call: Call, rows: int) -> None:
-    session, statement, parent, _ = call
-    parent = parent.inside() if parent.own_id else parent
-    outlet.emit((statement.read_shape, parent, session.since, session.since, rows, rows, (0.0,)))
 
 
 def _available(connection: Any) -> Session | None:
@@ -42,11 +35,8 @@ def _statement(session: Session, query: Any) -> Statement:
 
 
 def _beside_peer(statement: Statement) -> Statement:
-    if _PEER in _modules:
-        instrumentor = getattr(getattr(_modules[_PEER], "AsyncPGInstrumentor", None), "_instance", None)
-        if instrumentor is not None and instrumentor.is_instrumented_by_opentelemetry:
-            return peers.covered_by("asyncpg", statement)
-    return statement
+    covered = _PEER in _modules and peers.is_on(_PEER, "AsyncPGInstrumentor")
+    return peers.covered_by("asyncpg", statement) if covered else statement
 
 
 def _begin_execute(connection: Any, query: Any) -> Call | None:
@@ -121,7 +111,7 @@ def _begin_preparation(connection: Any, query: Any, named: Any, use_cache: bool)
 
 def _end_preparation(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
     if error is not None:  # The official instrumentor does not see this call.
-        call = call[0], getattr(call[1], "with_span", call[1]), call[2], call[3]
+        call = call[0], call[1].with_span, call[2], call[3]
     waits.end_preparation(call, state_after(connection, error), error)
 
 
@@ -152,7 +142,7 @@ class _Portal:
 
 
 _portals: dict[int, _Portal] = {}  # By the id of the cursor.
-_reader = Reader(attrgetter("connection"), lambda connection: state_after(connection, None, failed=True))
+_reader = InferringReader(attrgetter("connection"), state_after)
 
 
 def _begin_cursor(cursor: Any) -> Call | None:

@@ -1,17 +1,16 @@
 """asyncpg's connections: where they go, opening them, and the state they are in."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import asyncpg  # type: ignore[import-untyped]
 
-from pooltrace.faults import guarded
 from pooltrace.hooks import libpq
-from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.hooks.connecting import Announced, ending_connect
+from pooltrace.hooks.patching import around
 from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
-from pooltrace.model.connects import Connect, begin_connect, connected
+from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.sessions import Driver, Session, sessions
 from pooltrace.model.targets import Target
 
@@ -67,7 +66,7 @@ def new_session(connection: Any) -> Session:
     return session
 
 
-def state_after(connection: Any, error: BaseException | None, failed: bool = False) -> int:
+def state_after(connection: Any, error: BaseException | None) -> int:
     """asyncpg does not say that a transaction is aborted, but any error from the server aborts it."""
     if connection.is_closed():
         return BROKEN
@@ -75,38 +74,23 @@ def state_after(connection: Any, error: BaseException | None, failed: bool = Fal
         return IDLE
     session = sessions.get(id(connection))
     still_aborted = error is not None and session is not None and session.state == ABORTED
-    return ABORTED if failed or still_aborted or getattr(error, "severity", None) else IN_TRANSACTION
+    return ABORTED if still_aborted or getattr(error, "severity", None) else IN_TRANSACTION
 
 
-def _begin_connect(dsn: Any, host: Any, port: Any, user: Any, database: Any) -> Connect | None:
-    target = target_of(dsn, {"host": host, "port": port, "user": user, "database": database})
-    return begin_connect(target, DRIVER)
+def _begin_connect(dsn: Any, host: Any, port: Any, user: Any, database: Any) -> Announced:
+    return _begin_inner_connect(
+        None, {"dsn": dsn, "host": host, "port": port, "user": user, "database": database}
+    )
 
 
-def _connecting(original: Function) -> Function:
-    """Reached also by a `connect` that was imported by name before we came."""
-
-    @functools.wraps(original)
-    async def _connect(**settings: Any) -> Any:
-        connect = guarded(lambda: begin_connect(target_of(settings.get("dsn"), settings), DRIVER))
-        failure = None
-        try:
-            connection = await original(**settings)
-            guarded(session_of, connection)
-            return connection
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            if connect is not None:
-                guarded(connect.end, failure)
-            del failure
-
-    return _connect
+def _begin_inner_connect(_loop: Any, kwargs: Any) -> Announced:
+    return (begin_connect(target_of(kwargs.get("dsn"), kwargs), DRIVER),)
 
 
 def hook_connects() -> None:
+    end = ending_connect(session_of)
     # Only the outer function can tell its own time limit from a cancellation.
     for module in (asyncpg, asyncpg.connection):
-        around(module, "connect", _begin_connect, lambda connect, _dsn, _result, error: connect.end(error))
-    patch(asyncpg.connect_utils, "_connect", _connecting)
+        around(module, "connect", _begin_connect, end)
+    # Reached also by a `connect` that was imported by name before we came.
+    around(asyncpg.connect_utils, "_connect", _begin_inner_connect, end)

@@ -6,6 +6,7 @@ import asyncpg  # type: ignore[import-untyped]
 
 from pooltrace.hooks.asyncpg_connections import DRIVER, new_session, session_of, target_of
 from pooltrace.hooks.borrowing import acquiring, end_release
+from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import around, before, patch
 from pooltrace.model.activities import HEALTH_CHECK
 from pooltrace.model.connects import Connect, begin_connect
@@ -119,9 +120,7 @@ def install() -> None:
     pool = asyncpg.Pool
     patch(pool, "_acquire", lambda original: acquiring(original, pool_of, _session_behind, _outcome_of))
     around(pool, "release", _begin_release, end_release)
-    around(
-        pool, "_get_new_connection", _begin_connect, lambda connect, _owner, _new, error: connect.end(error)
-    )
+    around(pool, "_get_new_connection", _begin_connect, end_pool_connect)
     for method in ("_initialize", "close", "terminate"):
         around(pool, method, lambda _owner: True, _follow)
     before(asyncpg.Connection, "_cleanup", _closing)

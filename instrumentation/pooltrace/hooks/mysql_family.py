@@ -4,8 +4,6 @@ import sys
 from operator import attrgetter
 from typing import Any
 
-from opentelemetry.trace import get_current_span
-
 from pooltrace.hooks import peers
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.patching import around
@@ -13,13 +11,13 @@ from pooltrace.hooks.wrappers import Begin
 from pooltrace.model import waits
 from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
 from pooltrace.model.connects import connected
+from pooltrace.model.errors import CONNECTION_LOST
 from pooltrace.model.mysql_transactions import state_after
-from pooltrace.model.reads import Reader
+from pooltrace.model.reads import InferringReader
 from pooltrace.model.reconnects import Opening, begin_opening, end_opening
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target, intended_target
 
-_CONNECTION_LOST = {"1053", "1927", "2006", "2013", "2055", "4031"}
 _IN_TRANSACTION_FLAG = 1
 _MORE_RESULTS_FLAG = 8
 _NO_BATCH = object()
@@ -31,10 +29,6 @@ def _error_code(error: BaseException) -> str | None:
     number = error.args[0] if error.args else None
     from_driver = any(kind.__name__ == "MySQLError" for kind in type(error).__mro__)
     return str(number) if from_driver and type(number) is int and number > 0 else None
-
-
-def _is_in_span_of(module: str) -> bool:
-    return getattr(getattr(get_current_span(), "instrumentation_scope", None), "name", None) == module
 
 
 def target_of(host: Any, port: Any, unix_socket: Any, database: Any) -> Target:
@@ -53,7 +47,7 @@ class Family:
     def __init__(self) -> None:
         self.connection_of = attrgetter(self.connection_attribute)
         self.driver = Driver(_error_code, self.is_exhausted)
-        self.reader = Reader(self.connection_of, self._state_after_failed_fetch)
+        self.reader = InferringReader(self.connection_of, self._state_after_fetch)
         self._peer_module = f"opentelemetry.instrumentation.{self.peer}"
 
     def target(self, connection: Any) -> Target:
@@ -110,12 +104,12 @@ class Family:
         statement = session.book.statement(query if type(query) is str else text_of(query))
         if batch is not _NO_BATCH:
             statement = statement.as_batch(len(batch) if type(batch) in (list, tuple) else None)
-        if _PEERS_BASE in _modules and _is_in_span_of(self._peer_module):
+        if _PEERS_BASE in _modules and peers.is_in_span_of(self._peer_module):
             statement = peers.covered_by(self.peer, statement)
         return session.begin(statement, cursor)
 
     def end_execute(self, call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
-        connection = self.connection_of(cursor) or call[0]._connection()
+        connection = self.connection_of(cursor) or call[0].connection
         call[0].end(call, self._state_after(call, connection, error), error)
 
     def _begin_many(self, cursor: Any, query: Any, args: Any) -> Call | None:
@@ -157,23 +151,20 @@ class Family:
     def _state_after(self, call: Call, connection: Any, error: BaseException | None) -> int:
         code = None
         if error is not None:
-            code = _error_code(error)
-            if code in _CONNECTION_LOST or not self.is_open(connection):
+            if self._is_lost(connection, error):
                 return BROKEN
-            if code is None:  # Nothing was sent.
+            if (code := _error_code(error)) is None:  # Nothing was sent.
                 return call[0].state
         elif (flags := self.status_flags(connection)) is not None and not flags & _MORE_RESULTS_FLAG:
             return IN_TRANSACTION if flags & _IN_TRANSACTION_FLAG else IDLE
         return state_after(call[1], call[0].state, connection.get_autocommit(), code)
 
-    def _state_after_failed_fetch(self, connection: Any, error: BaseException | None = None) -> int:
-        error = error or sys.exc_info()[1]
+    def _is_lost(self, connection: Any, error: BaseException) -> bool:
+        return _error_code(error) in CONNECTION_LOST or not self.is_open(connection)
+
+    def _state_after_fetch(self, connection: Any, error: BaseException | None) -> int:
         session = sessions.get(id(connection))
-        if (
-            session is None
-            or (error and _error_code(error) in _CONNECTION_LOST)
-            or not self.is_open(connection)
-        ):
+        if session is None or (error is not None and self._is_lost(connection, error)):
             return BROKEN
         return session.state
 
@@ -191,10 +182,7 @@ class Family:
 
     def end_wait(self, wait: waits.Wait, cursor: Any, moved_on: Any, error: BaseException | None) -> None:
         session = wait[0]
-        state = (
-            session.state if error is None else self._state_after_failed_fetch(session._connection(), error)
-        )
-        waits.end_wait(wait, state, error)
+        waits.end_wait(wait, self._state_after_fetch(session.connection, error), error)
         if moved_on and cursor.description:
             waits.another_result(session, cursor)
 

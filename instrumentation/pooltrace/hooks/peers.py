@@ -1,5 +1,9 @@
 """Living beside an official instrumentor of the same library."""
 
+import sys
+
+from opentelemetry.trace import get_current_span
+
 from pooltrace.faults import warn_once
 from pooltrace.model.statements import Statement
 
@@ -14,3 +18,14 @@ def covered_by(instrumentor: str, statement: Statement) -> Statement:
         instrumentor,
     )
     return statement.without_span
+
+
+def is_on(module: str, class_name: str) -> bool:
+    """For an instrumentor that patches a library's classes, and so covers every connection."""
+    instrumentor = getattr(getattr(sys.modules.get(module), class_name, None), "_instance", None)
+    return instrumentor is not None and bool(instrumentor.is_instrumented_by_opentelemetry)
+
+
+def is_in_span_of(module: str) -> bool:
+    """For one that hands out proxies, whose span is the current one when the call reaches us."""
+    return getattr(getattr(get_current_span(), "instrumentation_scope", None), "name", None) == module

@@ -9,6 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
+from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.fetching import patch_fetches
 from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.peers import covered_by
@@ -16,7 +17,7 @@ from pooltrace.hooks.streaming import as_block, streamed
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import pipelines
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
-from pooltrace.model.connects import Connect, begin_connect, connected
+from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.reads import Read, Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target
@@ -63,19 +64,11 @@ def _new_session(connection: Any) -> Session:
     )
 
 
-def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> tuple[Connect | None]:
+def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> Announced:
     return (begin_connect(target_of(conninfo, kwargs or {}), DRIVER),)
 
 
-def _end_connect(
-    begun: tuple[Connect | None], _class: Any, connection: Any, error: BaseException | None
-) -> None:
-    try:
-        if error is None:
-            session_of(connection)
-    finally:
-        if begun[0] is not None:
-            begun[0].end(error)
+_end_connect = ending_connect(session_of)
 
 
 def _begin_execute(

@@ -10,11 +10,12 @@ import psycopg2  # type: ignore[import-untyped]
 from pooltrace.faults import guarded, swallow, warn_once
 from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
+from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.psycopg2_classes import Hook, Subclasses
 from pooltrace.hooks.wrappers import Begin, surrounded
-from pooltrace.model.connects import Connect, begin_connect, connected
+from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.reads import Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target
@@ -169,26 +170,20 @@ def _choosing_cursor(original: Function) -> Function:
     return cursor
 
 
-def _begin_connect(dsn: Any) -> tuple[Connect | None]:
+def _begin_connect(dsn: Any) -> Announced:
     return (begin_connect(target_of(dsn, {}), DRIVER),)
 
 
-def _end_connect(
-    begun: tuple[Connect | None], _dsn: Any, connection: Any, error: BaseException | None
-) -> None:
-    try:
-        if isinstance(connection, _extensions.connection):
-            session_of(connection)
-    finally:
-        if begun[0] is not None:
-            begun[0].end(error)
+def _adopt(connection: Any) -> None:
+    if isinstance(connection, _extensions.connection):  # A factory function can return anything.
+        session_of(connection)
 
 
 def _connecting(original: Function) -> Function:
     def connect(dsn: Any, factory: Any, kwargs: Any) -> Any:
         return original(dsn, connection_factory=guarded(_connections.replacing, factory) or factory, **kwargs)
 
-    timed = surrounded(connect, _begin_connect, _end_connect)
+    timed = surrounded(connect, _begin_connect, ending_connect(_adopt))
 
     @functools.wraps(original)
     def _connect(dsn: Any, connection_factory: Any = None, *args: Any, **kwargs: Any) -> Any:

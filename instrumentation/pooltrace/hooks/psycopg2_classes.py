@@ -68,7 +68,7 @@ def _lookalike(kind: type, *bases: type) -> type:
 
 
 def _bypasser(kind: type, method: str) -> type | None:
-    """The class whose override calls the C type by name, as psycopg2's manual has it, and so passes ours by."""
+    """The class whose override passes ours by: it calls the C type by name, as psycopg2's manual does."""
     for parent in reversed(kind.__mro__):
         if type(override := vars(parent).get(method)) is types.FunctionType:
             used = inspect.unwrap(override).__code__.co_names

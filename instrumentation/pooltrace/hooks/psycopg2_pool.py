@@ -1,11 +1,13 @@
 """psycopg2's simple and threaded pools. Neither queues: a full one refuses at once."""
 
 import functools
+from _thread import get_ident
 from typing import Any
 
 from psycopg2 import pool as library  # type: ignore[import-untyped]
 
 from pooltrace.hooks.borrowing import acquiring
+from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import Function, around, patch
 from pooltrace.hooks.psycopg2 import DRIVER, session_of, target_of
 from pooltrace.model.connects import Connect, begin_connect
@@ -13,6 +15,7 @@ from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Limits, Pool, pools
 from pooltrace.model.recalls import recall_all
 from pooltrace.model.refusals import Outcome
+from pooltrace.model.scopes import scope
 from pooltrace.model.sessions import sessions
 
 Release = tuple[Lease, Any, bool]  # With the connection, and whether the caller wants it closed.
@@ -29,6 +32,7 @@ def pool_of(owner: Any) -> Pool:
 def _new_pool(owner: Any) -> Pool:
     dsn = owner._args[0] if owner._args else owner._kwargs.get("dsn")
     pool = Pool(owner, None, target_of(dsn, owner._kwargs), _limits)
+    pool.nests = False  # Most acquires make no connection, and one that does finds its lease by itself.
     if owner.closed:
         pool.close()
     return pool
@@ -76,6 +80,10 @@ def _end_release(release: Release, owner: Any, _result: Any, error: BaseExceptio
 
 def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
+    # Of the greenlets on one thread, the first to come has the pool's lock.
+    if own := [lease for lease in pool.waiting.copy() if lease.thread == get_ident()]:
+        lease = min(own, key=lambda each: each.start)
+        lease.token = scope.set(lease)
     return begin_connect(pool.target, DRIVER, pool)
 
 
@@ -97,7 +105,7 @@ def _end_close(pool: Pool, owner: Any, _result: Any, error: BaseException | None
 def install() -> None:
     base = library.AbstractConnectionPool
     around(base, "__init__", lambda _owner: True, _end_init)
-    around(base, "_connect", _begin_connect, lambda connect, _owner, _new, error: connect.end(error))
+    around(base, "_connect", _begin_connect, end_pool_connect)
     for pool in (library.SimpleConnectionPool, library.ThreadedConnectionPool):
         patch(pool, "getconn", _borrowing)
         around(pool, "putconn", _begin_release, _end_release)

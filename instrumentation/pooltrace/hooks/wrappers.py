@@ -38,6 +38,9 @@ _TEMPLATE = """
         _swallow_()
     return _result_
 """
+# Python leaves out frames with these words when it counts a warning's `stacklevel`, so a library's warning
+# still points at the application.
+_FILE_NAME = "<pooltrace, unseen by warnings like importlib._bootstrap>"
 _PASSED_AS: dict[object, str] = {
     inspect.Parameter.VAR_POSITIONAL: "*{0}",
     inspect.Parameter.VAR_KEYWORD: "**{0}",
@@ -54,7 +57,8 @@ def surrounded(original: Function, begin: Begin, end: End) -> Any:
     signature = inspect.signature(original)
     parameters = list(signature.parameters.values())
     first = parameters[0].name
-    instance = first if parameters[0].kind not in _PASSED_AS else f"{first}[0] if {first} else None"
+    starred = parameters[0].kind is inspect.Parameter.VAR_POSITIONAL
+    instance = f"{first}[0] if {first} else None" if starred else first
     namespace: dict[str, Any] = {"__name__": __name__, "_swallow_": swallow, "_guarded_": guarded}
     namespace |= {"_original_": original, "_begin_": begin, "_end_": end}
     declared = []
@@ -72,7 +76,7 @@ def surrounded(original: Function, begin: Begin, end: End) -> Any:
         wanted=", ".join([instance, *_wanted_by(begin, signature)]),
         call=f"{'await ' if is_coroutine else ''}_original_({passed})",
     )
-    exec(compile(source, "<pooltrace>", "exec"), namespace)
+    exec(compile(source, _FILE_NAME, "exec"), namespace)
     return functools.wraps(original)(namespace["wrapper"])
 
 

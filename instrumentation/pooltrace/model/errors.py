@@ -1,5 +1,6 @@
 """Sorts exceptions into the few kinds that need different remedies. Messages quote values: none is kept."""
 
+import errno
 from typing import NamedTuple
 
 from pooltrace.model.targets import exportable
@@ -19,6 +20,8 @@ ERROR_KINDS = (
     "sql_error",
 )
 
+# MySQL's numbers for a connection that is gone.
+CONNECTION_LOST = ("1053", "1927", "2006", "2013", "2055", "4031")
 # SQLSTATEs have five characters and MySQL's numbers four, so one table serves both.
 _KINDS_BY_CODE = {
     "55P03": "db_lock_timeout",
@@ -32,10 +35,11 @@ _KINDS_BY_CODE = {
     "1213": "deadlock",
     "1317": "cancelled",
     **dict.fromkeys(("08000", "08003", "08006", "57P01", "57P02", "57P05", "25P03"), "network_error"),
-    **dict.fromkeys(("1053", "1927", "2006", "2013", "2055", "4031"), "network_error"),
+    **dict.fromkeys(CONNECTION_LOST, "network_error"),
 }
 # The server ended the session for being idle, so it had rolled back before any commit was sent.
 _CLOSED_WHILE_IDLE = ("25P03", "4031")
+_WORDS_FOR_TIMEOUT = ("timeout expired", "timed out", f"error: {errno.ETIMEDOUT}", f"' ({errno.ETIMEDOUT})")
 
 
 class Failure(NamedTuple):
@@ -65,12 +69,12 @@ def is_cancellation(error: BaseException) -> bool:
 
 
 def is_timeout(error: BaseException) -> bool:
-    """Drivers that wrap a socket's timeout keep it as the context; libpq only says so."""
+    """Drivers that wrap a socket's timeout keep it as the context; the C libraries only say so."""
     chain = (error, error.__cause__ or error.__context__)
     if any("timeout" in type(each).__name__.lower() for each in chain):
         return True
     message = str(error)
-    return "timeout expired" in message or "timed out" in message
+    return any(words in message for words in _WORDS_FOR_TIMEOUT)
 
 
 def statement_failure(error: BaseException, code: str | None, broken: bool, commit_sent: bool) -> Failure:

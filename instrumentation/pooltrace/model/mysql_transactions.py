@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from pooltrace.model.activities import IDLE, IN_TRANSACTION
 from pooltrace.model.statements import Statement
-from pooltrace.telemetry import names
 
 
 def _starting_with(pattern: str) -> re.Pattern[str]:
@@ -40,7 +39,7 @@ def state_after(statement: Statement, state: int, autocommit: bool, error_code: 
     if error_code == _DEADLOCK:
         return IDLE
     names_table = not _NO_TABLE.issuperset(statement.summary.lower().split())
-    for part in str(statement.shape.attributes.get(names.QUERY_TEXT, "")).split(";"):
+    for part in statement.text.split(";"):
         if _BEGINS.match(part):
             state = state if error_code else IN_TRANSACTION
         elif _ENDS.match(part) or (autocommit and _SETS_AUTOCOMMIT.match(part)):

@@ -7,7 +7,7 @@ from typing import Any
 from pooltrace.model import pipelines
 from pooltrace.model.activities import READ
 from pooltrace.model.errors import Failure
-from pooltrace.model.sessions import Session, sessions
+from pooltrace.model.sessions import Call, Session, sessions
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.current import current_context
 from pooltrace.telemetry.outlet import outlet
@@ -49,9 +49,8 @@ class Read:
         if cursor is not None and not self.session.driver.is_exhausted(cursor):
             return False
         if cursor is not None:
-            self.session.results.pop(
-                self.key, None
-            )  # A later fetch, which finds nothing, is not another read.
+            # A later fetch, which finds nothing, is not another read.
+            self.session.results.pop(self.key, None)
         return True
 
     def finish(self, failure: Failure | None = None) -> None:
@@ -65,8 +64,15 @@ class Read:
         outlet.emit((shape, parent, self.start, self.end, self.rows, self.rows, (self.fetching,)))
 
 
+def received(call: Call, rows: int) -> None:
+    """The call that has just ended returned its rows itself, so their read takes no time."""
+    session, statement, parent, _ = call
+    parent = parent.inside() if parent.own_id else parent
+    outlet.emit((statement.read_shape, parent, session.since, session.since, rows, rows, (0.0,)))
+
+
 class Reader:
-    """The verbs for one driver's fetch methods. They can run for every row, so they spell out `Session.switch`.
+    """The verbs for one driver's fetch methods. Run for every row, they spell out `Session.switch`.
 
     A cursor is whatever object was given to `Session.begin`.
     """
@@ -146,6 +152,9 @@ class Reader:
         """Whether the None just fetched was a row, and not the end."""
         return False
 
+    def state_after_failure(self, connection: Any, error: BaseException) -> int:
+        return self._state_of(connection)
+
     def end(self, read: Read, cursor: Any, rows: int, error: BaseException | None, last: bool) -> None:
         session = read.session
         read.end = moment = now()
@@ -156,7 +165,7 @@ class Reader:
         read.rows += rows
         failure = None
         if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
-            self.note_state(read, cursor)
+            session.note_state(self.state_after_failure(self._connection_of(cursor), error), read.entered)
             failure = pipelines.answered(session, error) or session.count_failure(error)
         elif session.pipelined:
             pipelines.answered_so_far(session)
@@ -182,3 +191,16 @@ class Reader:
             session.results.pop(id(cursor), None)
             if session.reads and (read := session.reads.get(id(cursor))):
                 read.finish()
+
+
+class InferringReader(Reader):
+    """For a driver that cannot say what state a connection is in, except with the error at hand."""
+
+    def __init__(
+        self, connection_of: Callable[[Any], Any], state_after: Callable[[Any, BaseException | None], int]
+    ) -> None:
+        super().__init__(connection_of, lambda connection: state_after(connection, None))
+        self._state_after = state_after
+
+    def state_after_failure(self, connection: Any, error: BaseException) -> int:
+        return self._state_after(connection, error)

@@ -54,38 +54,10 @@ sessions: dict[int, "Session"] = {}  # By the id of the driver's connection.
 
 class Session:
     __slots__ = (
-        *(
-            "_connection",
-            "account",
-            "activity",
-            "backend_id",
-            "blocked_by",
-            "book",
-            "calls",
-            "context",
-            "driver",
-        ),
-        *(
-            "failed_check",
-            "is_closed",
-            "last_statement",
-            "lease",
-            "muted",
-            "parent",
-            "pipelined",
-            "pool",
-            "reads",
-        ),
-        *(
-            "resting",
-            "results",
-            "seconds",
-            "session_state_since",
-            "since",
-            "state",
-            "target",
-            "transaction_since",
-        ),
+        *("_connection", "account", "activity", "backend_id", "blocked_by", "book", "calls", "closed_at"),
+        *("context", "driver", "failed_check", "is_closed", "last_statement", "lease", "muted", "parent"),
+        *("pipelined", "pool", "reads", "resting", "results", "seconds", "session_state_since", "since"),
+        *("state", "target", "transaction_since"),
     )
     pool: "Pool | None"
     account: Account
@@ -107,6 +79,7 @@ class Session:
         self.transaction_since: float | None = None
         self.lease: Lease | None = None
         self.is_closed = False
+        self.closed_at = 0.0
         self.failed_check = False
         self.blocked_by: tuple[int, ...] = ()  # Backend ids, where the server probe has seen a lock wait.
         self.session_state_since: float | None = None  # When a statement left state on the session.
@@ -131,6 +104,10 @@ class Session:
         key = id(connection)
         self._connection = weakref.ref(connection, lambda _: guarded(self._collected, key))
         sessions[key] = self
+
+    @property
+    def connection(self) -> Any:
+        return self._connection()
 
     def _join(self, pool: "Pool | None") -> None:
         self.pool = pool
@@ -206,7 +183,9 @@ class Session:
             self.returned(state, start, end)
             outlet.emit((statement.shape, parent, start, end, end - start, self.backend_id, None))
         else:
-            commit_sent = statement.effect is Effect.COMMIT and self.state != BROKEN
+            # Some drivers close a lost connection before they raise.
+            was_usable = self.state != BROKEN or self.closed_at >= start
+            commit_sent = statement.effect is Effect.COMMIT and was_usable
             self.returned(state, start, end)
             self.report(call, end, self.count_failure(error, commit_sent))
         if len(outlet.pending) >= BATCH:
@@ -252,7 +231,8 @@ class Session:
 
     def finish_results(self) -> None:
         for read in list(self.reads.values()):
-            read.finish()
+            if read.entered <= read.end:  # A fetch in progress has yet to say how it ends.
+                read.finish()
         while self.pipelined:
             self.report(self.pipelined.pop(0)[0], now(), None)
 
@@ -267,6 +247,7 @@ class Session:
 
     def _mark_closed(self) -> None:
         self.is_closed = True
+        self.closed_at = now() if self.state != BROKEN else 0.0
         self.results.clear()  # They refer back to the session.
         self.state = BROKEN
         self.transaction_since = self.context = None

@@ -1,5 +1,6 @@
 """Turns SQL into the shapes of its spans, once for each distinct statement."""
 
+import re
 from functools import cached_property, lru_cache
 from math import inf
 from weakref import WeakSet
@@ -20,6 +21,10 @@ _TEXT_ENTRY_BYTES = 150
 _STATEMENT_BYTES = 2500
 _ON_READS = (names.SYSTEM, names.POOL_NAME, names.QUERY_SUMMARY)
 _PHASES = {Effect.COMMIT: "commit", Effect.ROLLBACK: "rollback"}
+# Libraries number their savepoints, which would make each one a new statement.
+_SAVEPOINT_NAME = re.compile(
+    r"""^((?:(?:release|rollback to) )?savepoint|rollback to) ["`]?\w*\d\w*["`]?(?=;?$)""", re.IGNORECASE
+)
 _DIALECTS = {"postgresql": Dialect.POSTGRESQL, "mysql": Dialect.MYSQL, "mariadb": Dialect.MYSQL}
 
 
@@ -28,6 +33,7 @@ class Statement:
         self._book = book
         self._description = description
         self._extra = extra
+        self.text = description.text
         self.effect = description.effect
         self.phase = _PHASES.get(self.effect, "execute")
         self.activity = EXECUTE if self.phase == "execute" else COMMIT
@@ -61,7 +67,12 @@ class Statement:
         """Measured only, since another instrumentor makes the span."""
         twin = Statement(self._book, self._description, self._extra)
         twin.shape.shortest = inf
+        twin.with_span = self
         return twin
+
+    @cached_property
+    def with_span(self) -> "Statement":
+        return self
 
     @cached_property
     def pipelined(self) -> "Statement":
@@ -114,6 +125,8 @@ class StatementBook:
 
     def _learn(self, key: object, sql: str | bytes) -> Statement:
         description = describe(sql, self.dialect)
+        if len(description.text) < 100 and (savepoint := _SAVEPOINT_NAME.match(description.text)):
+            description = description._replace(text=f"{savepoint[1]} ?{description.text[savepoint.end() :]}")
         statement = self.by_text[key] = self._by_description.get(description) or self.variant(description)
         _spend(_TEXT_ENTRY_BYTES + len(sql))
         return statement
