@@ -14,7 +14,6 @@ from pooltrace.hooks.wrappers import Begin
 from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
 from pooltrace.model.connects import Connect, connected
 from pooltrace.model.reads import Reader
-from pooltrace.model.scopes import leave
 from pooltrace.model.sessions import Driver, Session, sessions
 from pooltrace.model.targets import Target, intended_target
 
@@ -91,20 +90,19 @@ def forget(holder: object) -> None:
 def end_connect(connect: Connect, holder: object, connection: Any, error: BaseException | None) -> bool:
     """False if the connection turns out to come from another pool, which then has reported it."""
     connect.driver = connect.driver or DRIVER
-    borrowed = getattr(connect, "met_pool", False)
     try:
         if error is None:
             forget(holder)
             lease = session_of(holder, connection, connect.target).lease
-            borrowed = lease is not None and lease.pool is not connect.pool and lease.start >= connect.since
+            connect.met_pool = (
+                lease is not None and lease.pool is not connect.pool and lease.start >= connect.since
+            )
     finally:
-        if borrowed:
-            connect.is_open = False
-            leave(connect._token)
-            connect.account.in_progress.discard(connect)
+        if connect.met_pool:
+            connect.drop()
         else:
             connect.end(error)
-    return not borrowed
+    return not connect.met_pool
 
 
 def transaction_state(connection: Any, otherwise_open: bool) -> int:

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from pooltrace.faults import guarded
 from pooltrace.hooks import deadlines
+from pooltrace.hooks.awaiters import awaiter_of
 from pooltrace.hooks.wrappers import Function, surrounded
 from pooltrace.model.errors import is_cancellation
 from pooltrace.model.leases import Lease
@@ -30,17 +32,15 @@ def acquiring(
     def begin_in_task(owner: Any) -> Lease | None:
         lease = begin(owner)
         if lease is not None:
-            lease.task = current_task_name()
+            note_task(lease)
         return lease
 
     def end(lease: Lease, _owner: Any, connection: Any, error: BaseException | None) -> None:
         try:
             if error is None:
                 lease.granted(session_of(connection))
-            elif is_cancellation(error):
-                refused(lease, error, "timeout" if deadlines.has_expired(error) else "cancelled")
             else:
-                refused(lease, error, outcome_of(error))
+                acquire_failed(lease, error, outcome_of)
         except BaseException:
             lease.pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
             raise
@@ -51,9 +51,21 @@ def acquiring(
     return surrounded(original, begin, end)
 
 
-def current_task_name() -> str | None:
+def acquire_failed(
+    lease: Lease, error: BaseException, outcome_of: Callable[[BaseException], Outcome]
+) -> None:
+    if is_cancellation(error):
+        refused(lease, error, "timeout" if deadlines.has_expired(error, lease.start) else "cancelled")
+    else:
+        refused(lease, error, outcome_of(error))
+
+
+def note_task(lease: Lease) -> None:
     task = sys.modules["asyncio"].current_task()
-    return None if task is None else str(task.get_name())
+    if task is not None:
+        if lease.site is None:
+            task, lease.site = guarded(awaiter_of, task) or (task, None)
+        lease.task = task.get_name()
 
 
 def end_release(lease: Lease, _owner: Any, _result: Any, error: BaseException | None) -> None:

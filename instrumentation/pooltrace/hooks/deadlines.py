@@ -5,14 +5,13 @@ The patched functions run only once a deadline has passed.
 
 import functools
 import sys
-import time
+from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import Function, patch
-
-_DELIVERY_SECONDS = 5.0  # A mark older than this belongs to a cancellation that the task has survived.
+from pooltrace.telemetry.clock import now
 
 _expired_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
@@ -43,15 +42,16 @@ def _mark(future: Any) -> None:
     while reached:
         future = reached.pop()
         if hasattr(future, "_fut_waiter"):
-            _expired_at[future] = time.monotonic()
+            _expired_at[future] = now()
             reached.append(future._fut_waiter)
         reached += getattr(future, "_children", ())
 
 
-def has_expired(cancellation: BaseException) -> bool:
+def has_expired(cancellation: BaseException, since: float) -> bool:
+    """A deadline that passed before `since` is one that the task has survived."""
     if type(cancellation).__name__ != "CancelledError":
         return type(cancellation).__name__ == "Timeout"  # gevent's
     if "deadline" in str(cancellation):  # anyio says so
         return True
     task = sys.modules["asyncio"].current_task()
-    return task is not None and time.monotonic() - _expired_at.pop(task, -float("inf")) < _DELIVERY_SECONDS
+    return task is not None and _expired_at.pop(task, -inf) >= since

@@ -10,10 +10,16 @@ from pooltrace.model.activities import HEALTH_CHECK
 from pooltrace.model.chores import Chore, begin_chore
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.errors import type_name
+from pooltrace.model.pools import name_finders
 from pooltrace.model.sessions import sessions
 
 # Third-party backends that were seen to borrow from a pool, by class and alias.
 _borrowing: set[tuple[type, str]] = set()
+
+
+def _alias_of(pool: Any) -> str | None:
+    database = getattr(getattr(pool, "_configure", None), "__self__", None)
+    return database.alias if isinstance(database, BaseDatabaseWrapper) else None
 
 
 def _begin_connect(database: Any) -> Connect | None:
@@ -54,6 +60,7 @@ def _made(database: Any) -> None:
 
 
 def install() -> None:
+    name_finders.add(_alias_of)
     around(BaseDatabaseWrapper, "connect", _begin_connect, _end_connect)
     before(BaseDatabaseWrapper, "__init__", _made)
     for backend in BaseDatabaseWrapper.__subclasses__():

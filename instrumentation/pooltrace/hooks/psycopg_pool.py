@@ -15,7 +15,7 @@ from pooltrace.hooks.wrappers import Begin, End
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease, check_failed, waiting_lease
-from pooltrace.model.pools import Limits, Pool, pools
+from pooltrace.model.pools import Limits, Pool, framework_name, pools, register_once
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.sessions import sessions
 
@@ -38,7 +38,7 @@ def _limits(owner: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool:
-    return pools.get(id(owner)) or _new_pool(owner)
+    return pools.get(id(owner)) or register_once(owner, _new_pool)
 
 
 def _new_pool(owner: Any) -> Pool:
@@ -117,7 +117,8 @@ def _discarding(owner: Any, conn: Any) -> None:
 
 
 def _created(_begun: object, owner: Any, _result: Any, error: BaseException | None) -> None:
-    if error is None:
+    # Django's threads race to make its pool, and only the one that wins is ever used.
+    if error is None and framework_name(owner) is None:
         pool_of(owner)
 
 

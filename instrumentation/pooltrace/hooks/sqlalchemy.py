@@ -2,8 +2,8 @@
 
 import sys
 import time
+import traceback
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any
 
 from sqlalchemy import exc
@@ -14,15 +14,14 @@ from sqlalchemy.pool import NullPool, QueuePool, SingletonThreadPool, StaticPool
 
 import pooltrace_startup
 from pooltrace.hooks import any_driver, deadlines, sqlalchemy_dialects
-from pooltrace.hooks.borrowing import current_task_name, end_release
+from pooltrace.hooks.borrowing import acquire_failed, end_release, note_task
 from pooltrace.hooks.sqlalchemy_patching import around
 from pooltrace.model.activities import CONNECT, HEALTH_CHECK
 from pooltrace.model.chores import Chore, begin_chore
 from pooltrace.model.connects import Connect, begin_connect
-from pooltrace.model.errors import is_cancellation, type_name
+from pooltrace.model.errors import type_name
 from pooltrace.model.leases import Lease, waiting_lease
-from pooltrace.model.pools import Limits, Pool, pools
-from pooltrace.model.refusals import refused
+from pooltrace.model.pools import Limits, Pool, pools, register_once
 from pooltrace.model.sessions import Session, postponed, sessions
 from pooltrace.model.sites import call_site
 from pooltrace.model.slots import SlotPool
@@ -74,21 +73,22 @@ def _new_pool(owner: Any, engine: Any) -> SlotPool:
     return pool
 
 
-def _calling_engine(owner: Any) -> Any:
-    """A pool does not know its engine, which has the URL."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_name == "raw_connection" and isinstance(frame.f_locals.get("self"), Engine):
-            return frame.f_locals["self"] if frame.f_locals["self"].pool is owner else None
-        frame = frame.f_back
-    return None
+def _met_in_use(owner: Any) -> SlotPool:
+    """A pool does not know its engine, which has the URL and is usually the caller."""
+    callers = (
+        frame
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_code.co_name == "raw_connection"
+    )
+    engine = next((frame.f_locals.get("self") for frame in callers), None)
+    return _new_pool(owner, engine if isinstance(engine, Engine) and engine.pool is owner else None)
 
 
 def _engine_made(_begun: object, engine: Any, _result: Any, error: BaseException | None) -> None:
     owner = engine.pool if error is None else None
     # A pool over the application's own function may prove to be a mere front, which takes no name.
     if issubclass(type(owner), base.Pool) and id(owner) not in pools and _makes_own_connections(owner):
-        _new_pool(owner, engine)
+        register_once(owner, lambda _: _new_pool(owner, engine))
 
 
 def _begin_dispose(engine: Any) -> Any:
@@ -102,12 +102,12 @@ def _end_dispose(begun: Any, engine: Any, _result: Any, _error: BaseException | 
 
 
 def _begin_acquire(owner: Any) -> Lease | None:
-    pool = _pools.get(id(owner)) or _new_pool(owner, _calling_engine(owner))
+    pool = _pools.get(id(owner)) or register_once(owner, _met_in_use)
     if pool.gives_way:
         return None
     lease = Lease(pool, call_site(3))
     if pool.in_tasks:
-        lease.task = current_task_name()
+        note_task(lease)
     return lease
 
 
@@ -136,7 +136,7 @@ def _adopted(pool: SlotPool, owner: Any, record: Any) -> Session:
     if session.pool is not pool:
         if session.lease is None:
             pool.show()
-        elif not _makes_own_connections(owner) and not pool.leases:
+        elif pool.is_tentative:
             pool.give_way()
         _watch_if_unhooked(owner, record)
     return session
@@ -152,10 +152,7 @@ def _acquire_failed(lease: Lease, pool: SlotPool, error: BaseException) -> None:
         lease.stop_waiting()
         return
     pool.show()
-    if is_cancellation(error):
-        refused(lease, error, "timeout" if deadlines.has_expired(error) else "cancelled")
-    else:
-        refused(lease, error, "timeout" if isinstance(error, exc.TimeoutError) else "error")
+    acquire_failed(lease, error, lambda error: "timeout" if isinstance(error, exc.TimeoutError) else "error")
 
 
 def _begin_release(_connection: Any, connection_record: Any, pool: Any, fairy: Any) -> Lease | None:

@@ -1,7 +1,7 @@
 """A framework's own SQL on a connection that the application holds: timed, but not as statements."""
 
 from pooltrace.model.activities import HEALTH_CHECK
-from pooltrace.model.leases import _SLOW_CHECK
+from pooltrace.model.leases import SLOW_CHECK
 from pooltrace.model.sessions import Session
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
@@ -23,7 +23,7 @@ class Chore:
         session, start, end = self.session, self.start, now()
         session.muted = session.pool is not None and session.lease is None
         session.returned(session.state, start, end)
-        if self.activity != HEALTH_CHECK or not (error_type or end - start >= _SLOW_CHECK):
+        if self.activity != HEALTH_CHECK or not (error_type or end - start >= SLOW_CHECK):
             return
         account = session.account
         if error_type:

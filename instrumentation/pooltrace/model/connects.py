@@ -27,6 +27,7 @@ class Connect:
         self.session: Session | None = None
         self.driver: Driver | None = None
         self.is_open = True
+        self.met_pool = False  # Whether it has proved to be a borrow from some other pool.
         self.account = pool.account if pool else account_for(target.label, pooled=False)
         lease = waiting_lease()
         self._lease = lease if lease is not None and lease.pool is pool else None
@@ -41,6 +42,14 @@ class Connect:
             pool.connecting.add(self)
         if self._lease is not None:
             self._lease.switch(CONNECT, self.since)
+
+    def drop(self) -> None:
+        """Nothing was opened after all, so nothing is reported."""
+        self.is_open = False
+        leave(self._token)
+        self.account.in_progress.discard(self)
+        if self.pool is not None:
+            self.pool.connecting.discard(self)
 
     def end(self, error: BaseException | None) -> None:
         start, end = self.since, now()
@@ -83,6 +92,12 @@ class Connect:
 def _enclosing() -> Connect | None:
     connect = scope.get()
     return connect if type(connect) is Connect and connect.is_open and connect.session is None else None
+
+
+def note_refusal(pool: Pool) -> None:
+    """What a framework takes for a failed connect may be this pool's refusal."""
+    if (connect := _enclosing()) is not None and connect.pool is not pool:
+        connect.met_pool = connect.pool is None or connect.pool.is_tentative
 
 
 def begin_connect(target: Target, driver: Driver | None = None, pool: Pool | None = None) -> Connect | None:

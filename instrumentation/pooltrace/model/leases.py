@@ -32,7 +32,7 @@ from pooltrace.telemetry.route import BATCH
 
 # Every acquire is pending for an instant; only one that took this long counts towards the peak.
 _REAL_WAIT = 0.001
-_SLOW_CHECK = 0.01
+SLOW_CHECK = 0.01
 
 Split = tuple[float, float, float, float]  # Held, database, idle in a transaction, idle outside one.
 Child = tuple[Shape, float, float, int | None]
@@ -89,7 +89,7 @@ class Lease:
             check_failed(self.pool, session)
         elif session is not None:
             session.failed_check = False
-        if error is not None or end - start >= _SLOW_CHECK:
+        if error is not None or end - start >= SLOW_CHECK:
             self.add_child(Shape("health_check", self.pool.account, attributes), start, end, None)
 
     def add_child(self, shape: Shape, start: float, end: float, backend_id: int | None) -> None:

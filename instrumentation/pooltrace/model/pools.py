@@ -5,11 +5,11 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pooltrace import settings
-from pooltrace.model.accounts import account_for
-from pooltrace.model.scopes import pool_name_hint
+from pooltrace.model.accounts import Account, account_for
+from pooltrace.model.scopes import scope
 from pooltrace.model.sites import Site, call_site
 from pooltrace.model.targets import Target, exportable
 from pooltrace.telemetry import catalogue, names
@@ -30,6 +30,8 @@ _LEASE_SECONDS = (
     names.LEASE_IDLE_HELD,
 )
 
+_Kind = TypeVar("_Kind", bound="Pool")
+
 
 class Limits(NamedTuple):
     """All that is read from the pool itself. None means unbounded."""
@@ -42,12 +44,16 @@ class Limits(NamedTuple):
 
 
 pools: dict[int, "Pool"] = {}  # By the id of the library's object.
+# Each gives the name that a framework has for a library's pool, if the pool is one of its own.
+name_finders: set[Callable[[Any], str | None]] = set()
 _open_names: dict[str, "Pool"] = {}
 _inherited_names: dict[int, tuple["weakref.ref[Any]", str]] = {}
 _naming = threading.RLock()
 
 
 class Pool:
+    is_tentative = False  # Whether it may yet prove to be a mere front for another pool.
+
     def __init__(self, owner: object, name: str | None, target: Target, read_limits: Callable[[Any], Limits]):
         """`owner` is the library's pool, or any object that lives as long and can be weakly referenced."""
         outlet.ready()
@@ -63,7 +69,7 @@ class Pool:
         key = id(owner)
         self._owner = weakref.ref(owner, lambda _: self._collected(key))
         with _naming:
-            self.name = _inherited_name(owner) or _unused_name(pool_name_hint.get() or name, target)
+            self.name = _inherited_name(owner) or _unused_name(name or framework_name(owner), target)
             _open_names[self.name] = self
         self.account = account_for(self.name, pooled=True)
         self.attributes = {names.POOL_NAME: self.name}
@@ -101,6 +107,12 @@ class Pool:
             del _open_names[self.name]
         self.leave_if_done()
 
+    def give_way(self) -> None:
+        """The pool beneath this one owns the waiting, the leases, the metrics and the name."""
+        self.close()
+        self.account.pools.discard(self)
+        self.account = Account("", pooled=True)
+
     def leave_if_done(self) -> None:
         if self.is_closed and not self.leases and not self.waiting:
             self.account.pools.discard(self)
@@ -111,8 +123,22 @@ class Pool:
         self.close()
 
 
+def register_once(owner: object, make: Callable[[Any], _Kind]) -> _Kind:
+    """Several threads can meet a pool that is not known yet."""
+    outlet.ready()
+    with _naming:
+        return pools.get(id(owner)) or make(owner)  # type: ignore[return-value]
+
+
+def framework_name(owner: object) -> str | None:
+    return next(filter(None, (find(owner) for find in name_finders.copy())), None)
+
+
 def _unused_name(given: str | None, target: Target) -> str:
     name = exportable(given) if given else target.label
+    front = _open_names.get(name)
+    if front is not None and front.is_tentative and scope.get() in front.connecting:
+        front.give_way()  # Its first connect is making the pool that it will borrow from.
     if name in _open_names and (site := call_site()):
         name = f"{name} ({site.label})"
     numbered = (f"{name} #{ordinal}" for ordinal in itertools.count(2))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pooltrace.model import leaks, notices
 from pooltrace.model.activities import ACTIVITIES, STATES, UNCOUNTED
+from pooltrace.model.connects import note_refusal
 from pooltrace.model.errors import type_name
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Pool
@@ -26,6 +27,7 @@ def refused(lease: Lease, error: BaseException, outcome: Outcome) -> None:
     pool, account = lease.pool, lease.pool.account
     pending = len(pool.waiting)
     end = lease.stop_waiting()
+    note_refusal(pool)
     limits = pool.limits()
     max_size = limits and limits.max_size
     reason = _reason(lease, outcome, end, max_size)

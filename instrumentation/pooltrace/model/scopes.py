@@ -7,9 +7,6 @@ from contextvars import ContextVar, Token
 
 scope: ContextVar[object] = ContextVar("pooltrace_scope", default=None)
 
-# The name for the next pool, from a framework that knows better than the pool does.
-pool_name_hint: ContextVar[str | None] = ContextVar("pooltrace_pool_name", default=None)
-
 # Connections opened in this scope are the agent's own, and are never traced.
 UNTRACED = object()
 

@@ -14,8 +14,11 @@ _PASSED_THROUGH = {
     *("sqlalchemy", "sqlmodel", "flask_sqlalchemy", "django", "rest_framework"),
     *("asgiref", "anyio", "starlette", "fastapi", "greenlet", "gevent"),
 }
-# Beyond the event loop lies only the line that started it.
-_EVENT_LOOP = ("asyncio.events", "asyncio.base_events", "asyncio.runners")
+# Beyond an event loop or a request's dispatcher lies only the line that started it, or the web server.
+_DISPATCHERS = {
+    *("asyncio.events", "asyncio.base_events", "asyncio.runners", "asgiref.current_thread_executor"),
+    *("django.core.handlers.base", "django.core.handlers.exception", "starlette.routing"),
+}
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _MAX_CACHED = 4096
 
@@ -60,11 +63,19 @@ def call_site(own_frames: int = 1) -> Site | None:
         crossed_greenlet = True
 
 
+def site_among(frames: list[FrameType]) -> Site | None:
+    """For the frames of a suspended task, innermost last."""
+    for frame in reversed(frames):
+        if (_roles.get(frame.f_code.co_filename) or _role_of(frame)) == _APPLICATION:
+            return _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
+    return None
+
+
 def _role_of(frame: FrameType) -> int:
     path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
     standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path
     role = _LIBRARY if standard or module.partition(".")[0] in _PASSED_THROUGH else _APPLICATION
-    if module in _EVENT_LOOP:
+    if module in _DISPATCHERS:
         role = _END
     # Generated code shares names such as "<string>" among its authors.
     if path != "<string>" and len(_roles) < _MAX_CACHED:

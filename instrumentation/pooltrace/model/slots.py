@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from pooltrace.model.accounts import Account, accounts
+from pooltrace.model.accounts import accounts
 from pooltrace.model.activities import BROKEN, IDLE
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Limits, Pool, pools
@@ -32,22 +32,21 @@ class SlotPool(Pool):
         self.gives_way = False
         self.in_tasks = False
         self._former_owners: dict[int, weakref.ref[Any]] = {}
+        self.is_tentative = tentative
         if tentative:
             self.account.pools.discard(self)
             if self.account not in known:
                 accounts.pop((self.account.name, True), None)
 
     def show(self) -> None:
-        if not self.is_closed:
+        if self.is_tentative and not self.is_closed:
+            self.is_tentative = False
             self.account.pools.add(self)
             accounts.setdefault((self.account.name, True), self.account)
 
     def give_way(self) -> None:
-        """The pool beneath owns the waiting, the leases and the metrics."""
         self.gives_way = True
-        self.close()
-        self.account.pools.discard(self)
-        self.account = Account("", pooled=True)
+        super().give_way()
 
     def hand_over(self, successor: object) -> None:
         """The library has replaced its pool. Borrowers still return to the former one."""
