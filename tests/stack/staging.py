@@ -97,4 +97,6 @@ def _play(run, workers):
         run.waiting_traces += traces["waited"]
     until("the timeouts to be evaluated", f"sum(pooltrace:timeouts:increase5m{refunds}) >= 8")
     until("the leak to be evaluated", f"sum(pooltrace:leaks:increase5m{refunds}) > 0")
+    # A scrape can catch the Collector halfway through an export.
+    until("the overdue lease", f"pooltrace_leases_overdue{refunds} > 0")
     run.troubled = until("the probe to see the lock", "pooltrace_server_blocked_sessions > 0")
