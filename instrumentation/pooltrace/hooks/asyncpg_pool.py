@@ -1,5 +1,6 @@
 """asyncpg's pool."""
 
+import weakref
 from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
@@ -15,6 +16,9 @@ from pooltrace.model.pools import Limits, Pool, pools
 from pooltrace.model.recalls import recall
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.sessions import Session, sessions
+
+# Of asyncpg's own pools. A connection may also be in one of SQLAlchemy's.
+_queues: "weakref.WeakKeyDictionary[Pool, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
 
 
 def _limits(queue: Any) -> Limits:
@@ -35,6 +39,7 @@ def _new_pool(owner: Any) -> Pool | None:
     owner._queue._pooltrace_pool = owner
     dsn = owner._connect_args[0] if owner._connect_args else owner._connect_kwargs.get("dsn")
     pool = Pool(owner._queue, None, target_of(dsn, owner._connect_kwargs), _limits)
+    _queues[pool] = weakref.ref(owner._queue)
     if owner._setup:  # Every acquire calls these, so they are left alone until some pool has a `setup`.
         before(asyncpg.pool.PoolConnectionProxy, "__init__", _begin_setup)
         around(asyncpg.pool.PoolConnectionHolder, "acquire", lambda _holder: waiting_lease(), _end_setup)
@@ -86,21 +91,23 @@ def _closing(connection: Any) -> None:
     """A pool's connection that closes or dies frees its slot at once, without a release."""
     if (session := sessions.get(id(connection))) is None:
         return
-    reference = getattr(connection, "_pool_holder", None)
-    holder = connection._proxy._holder if connection._proxy is not None else reference and reference()
-    if holder is None:
+    reference = None if session.pool is None else _queues.get(session.pool)
+    if reference is None or (queue := reference()) is None:
         session.closed()
     else:
-        recall(session, _reason_for_closing(connection, session, holder))
+        recall(session, _reason_for_closing(connection, session, queue._pooltrace_pool))
 
 
-def _reason_for_closing(connection: Any, session: Session, holder: Any) -> str:
-    owner, waiter = holder._pool, waiting_lease()
+def _reason_for_closing(connection: Any, session: Session, owner: Any) -> str:
+    holder, waiter = next((each for each in owner._holders if each._con is connection), None), waiting_lease()
+    is_closed = owner._closed or (session.pool is not None and session.pool.is_closed)
     if session.lease is not None:
-        return "pool_closed" if owner._closed else "broken"
-    if owner._closed or owner._closing:
+        return "pool_closed" if is_closed else "broken"
+    if is_closed or owner._closing:
         return "pool_closed"
-    if holder._con is not connection or holder._generation != owner._generation:
+    if holder is None:  # Replaced already, or its `init` failed.
+        return "invalidated" if owner._generation else "other"
+    if holder._generation != owner._generation:
         return "invalidated"
     if waiter is not None and waiter.activity == HEALTH_CHECK:
         return "unhealthy"
@@ -116,11 +123,17 @@ def _follow(_begun: object, owner: Any, _result: Any, error: BaseException | Non
         pool.close()
 
 
+def _terminating(owner: Any) -> None:
+    if owner._initialized and (pool := pool_of(owner)):
+        pool.close()
+
+
 def install() -> None:
     pool = asyncpg.Pool
     patch(pool, "_acquire", lambda original: acquiring(original, pool_of, _session_behind, _outcome_of))
     around(pool, "release", _begin_release, end_release)
     around(pool, "_get_new_connection", _begin_connect, end_pool_connect)
-    for method in ("_initialize", "close", "terminate"):
+    for method in ("_initialize", "close"):
         around(pool, method, lambda _owner: True, _follow)
+    before(pool, "terminate", _terminating)
     before(asyncpg.Connection, "_cleanup", _closing)

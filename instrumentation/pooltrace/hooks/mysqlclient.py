@@ -1,12 +1,14 @@
 """mysqlclient, imported as MySQLdb."""
 
 from importlib import import_module
+from operator import length_hint
 from typing import Any
 
 from pooltrace.hooks.fetching import patch_fetches
 from pooltrace.hooks.mysql_family import Family, target_of
 from pooltrace.hooks.native import around_native
 from pooltrace.hooks.patching import around
+from pooltrace.model.reads import Read
 from pooltrace.model.reconnects import Opening, begin_opening
 from pooltrace.model.targets import Target
 
@@ -45,6 +47,10 @@ def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
     return begin_opening(connection, target, family.driver)
 
 
+def _end_iteration(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+    family.reader.end(read, cursor, length_hint(rows), error, True)
+
+
 def _bare(self: Any, /) -> None: ...
 
 
@@ -62,7 +68,9 @@ def install() -> None:
     cursors, reader = import_module("MySQLdb.cursors"), family.reader
     family.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
     patch_fetches(cursors.CursorStoreResultMixIn, reader, buffered=True)
-    # Iteration goes through `fetchone`.
+    if "__iter__" in vars(cursors.CursorStoreResultMixIn):  # In older versions, it hands over all the rows.
+        around(cursors.CursorStoreResultMixIn, "__iter__", reader.begin, _end_iteration)
+    # Otherwise iteration goes through `fetchone`.
     around(cursors.CursorUseResultMixIn, "fetchone", reader.begin, reader.end_row)
     around(cursors.CursorUseResultMixIn, "fetchmany", reader.begin, reader.end_some)
     around(cursors.CursorUseResultMixIn, "fetchall", reader.begin, reader.end_all)
