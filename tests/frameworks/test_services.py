@@ -4,7 +4,7 @@ import json
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -21,9 +21,13 @@ OFF = "asyncpg,psycopg,psycopg2,pymysql,mysqlclient,sqlalchemy"
 
 
 @contextmanager
-def serving(receiver, application, *options, **variables):
+def serving(receiver, application, **variables):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = ["uvicorn", application, "--fd", str(listener.fileno()), "--no-access-log", *options]
+        if application.endswith("wsgi"):
+            command = ["gunicorn", application, "--bind", f"fd://{listener.fileno()}", "--threads", "2"]
+            command += ["--no-control-socket"]
+        else:
+            command = ["uvicorn", application, "--fd", str(listener.fileno()), "--no-access-log"]
         process = subprocess.Popen(
             ["opentelemetry-instrument", *command],
             env=environment(
@@ -42,16 +46,16 @@ def serving(receiver, application, *options, **variables):
         port = listener.getsockname()[1]
 
     def get(path):
-        client = HTTPConnection("127.0.0.1", port, timeout=60)
-        client.request("GET", path)
-        with client.getresponse() as response:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as client:
+            client.request("GET", path)
+            response = client.getresponse()
             assert response.status == 200
             return json.load(response)
 
     try:
         yield get
     finally:
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM if application.endswith("wsgi") else signal.SIGINT)
         _, log = process.communicate(timeout=60)
         print(log)
     assert "internal fault" not in log
@@ -101,7 +105,6 @@ def test_a_django_site(receiver, postgres, interface, pooled):
     with serving(
         receiver,
         f"django_site:{interface}",
-        *("--interface", "wsgi" if interface == "wsgi" else "asgi3", "--lifespan", "off"),
         DATABASE=json.dumps(database),
         DJANGO_SETTINGS_MODULE="django_settings",
         OTEL_PYTHON_DISABLED_INSTRUMENTATIONS=OFF,
