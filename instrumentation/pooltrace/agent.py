@@ -2,12 +2,11 @@
 
 import atexit
 import os
-import sys
 from importlib import import_module
 from typing import Any
 
 import pooltrace_startup
-from pooltrace import faults, settings
+from pooltrace import exits, faults, settings
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import unpatch_all
 from pooltrace.model import executors, loops, readings, upkeep
@@ -59,6 +58,7 @@ def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
     outlet.open(tracer_provider, meter_provider)
     for library in all_hooks():
         pooltrace_startup.when_imported(library, _hook)
+    exits.watch_servers(finish)
 
 
 def deactivate() -> None:
@@ -103,10 +103,7 @@ def _on_first_use() -> None:
         _recorder = import_module("pooltrace.diagnosis.recorder").Recorder(folder, _probe)
         outlet.batch_readers.append(_recorder.read)
     _upkeep = Worker("upkeep", upkeep.interval(), _tick)
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is not None and multiprocessing.parent_process() is not None:
-        # Its forked children leave through os._exit, past atexit and the providers' own handlers.
-        import_module("multiprocessing.util").Finalize(None, finish, (True,), exitpriority=-100)
+    exits.watch_this_process(finish)
 
 
 def _start_probe(dsn: str) -> Any:

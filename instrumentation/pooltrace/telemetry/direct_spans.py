@@ -13,7 +13,7 @@ from pooltrace.telemetry.span_encoding import SpanEncoder, export_request
 from pooltrace.worker import Worker
 
 MAX_BUFFER_BYTES = 16 << 20
-_SEND_EARLY_BYTES = 1 << 19
+_SEND_EARLY_BYTES = 2 << 20
 _MAX_REQUEST_BYTES = 3 << 20  # gRPC servers refuse more than 4 MiB by default.
 _SEND_INTERVAL = 1.0
 

@@ -14,10 +14,11 @@ from pooltrace.telemetry import names, sdk_insides
 def for_this_process(resource: Resource) -> Resource:
     """The resource itself where its id is already this process's alone."""
     given = resource.attributes.get(names.INSTANCE_ID)
+    made_here = (_random_id(pid := os.getpid()), sdk_insides.instance_id_made_here())
     if given is None:
-        unique = _random_id(os.getpid())
-    elif _is_worker() and given != sdk_insides.instance_id_made_here():
-        unique = f"{given!s}-{os.getpid()}"
+        unique = _random_id(pid)
+    elif _is_worker() and given not in made_here and not str(given).endswith(f"-{pid}"):
+        unique = f"{given!s}-{pid}"
     else:
         return resource
     return resource.merge(Resource({names.INSTANCE_ID: unique}))

@@ -64,7 +64,6 @@ class MetricWays:
         if self._provider is None:
             return
         instruments = _instruments[self._provider]
-        self.interval = sdk_insides.collection_interval(self._provider) or self.interval
         if isinstance(self.way, ApiHistograms):  # Going back would restart every cumulative series.
             return
         try:
@@ -89,7 +88,8 @@ class MetricWays:
         if provider not in _instruments:
             _instruments[provider] = _Instruments(provider, self._settled)
         _instruments[provider].observables.active = True
-        interval = self.interval if given is None else float("inf")
+        self.interval = sdk_insides.collection_interval(provider) or self.interval
+        interval = self.interval if given is None or sdk_insides.has_lost_its_threads(given) else float("inf")
         self._worker = Worker("metrics", interval, getattr(provider, "force_flush", tuple))
 
     def flush(self, providers_too: bool) -> list[threading.Event]:

@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 
-from pooltrace.faults import guarded
+from pooltrace.faults import guarded, warn_once
 from pooltrace.telemetry import buckets, clock, sources
 from pooltrace.telemetry.public_api import ApiHistograms, ApiSpans
 from pooltrace.telemetry.records import Parent
@@ -45,7 +46,7 @@ class Outlet:
         self._choice_lock = threading.RLock()
         self._choosing = False
         self._watched: list[tuple[object, str]] = []
-        self._exit_deadline: float | None = None
+        self._impatient_until = 0.0
         self._route = self._earlier_route = Route(self._drain_lock)
         self._take(self._route)
 
@@ -104,9 +105,15 @@ class Outlet:
                     self._pid = os.getpid()
 
     def _choose(self, tracer_provider: Any, meter_provider: Any) -> None:
-        from pooltrace.telemetry.metric_ways import MetricWays
-        from pooltrace.telemetry.sdk_insides import FlushRelay
-        from pooltrace.telemetry.span_ways import SpanWays
+        try:
+            from pooltrace.telemetry.metric_ways import MetricWays
+            from pooltrace.telemetry.sdk_insides import FlushRelay
+            from pooltrace.telemetry.span_ways import SpanWays
+        except (ImportError, ValueError) as error:  # The SDK reads some variables as it is imported.
+            warn_once(
+                "pooltrace exports nothing, because the OpenTelemetry SDK does not load: %s", str(error)
+            )
+            return
 
         first = self.spans is None
         if self.spans is None or self.metrics is None:
@@ -171,7 +178,7 @@ class Outlet:
         return _wait(self.spans.flush(providers_too) + self.metrics.flush(providers_too), timeout)
 
     def flush_at_exit(self, providers_too: bool = False) -> None:
-        self.flush(self._time_left_to_exit(), providers_too)
+        self._at_exit(partial(self.flush, providers_too=providers_too))
 
     def _gather(self) -> None:
         guarded(self.before_flush)
@@ -183,17 +190,16 @@ class Outlet:
 
     def _shut_down(self) -> None:
         guarded(self.before_shutdown)
-        self._flush_spans(self._time_left_to_exit())
+        self._at_exit(self._flush_spans)
         if self.spans is not None:
             self.spans.shut_down()
             guarded(self.choose)
 
-    def _time_left_to_exit(self) -> float:
-        """The provider's shutdown and our exit handler share one wait, unless they are far apart."""
-        now = time.monotonic()
-        if self._exit_deadline is None or now > self._exit_deadline + 60:
-            self._exit_deadline = now + EXIT_WAIT
-        return max(self._exit_deadline - now, 0.1)
+    def _at_exit(self, flush: Callable[[float], bool]) -> None:
+        """The provider's shutdown and our exit handler both come here, but wait for a dead Collector once."""
+        if not flush(EXIT_WAIT if time.monotonic() > self._impatient_until else 0.05):
+            self._impatient_until = time.monotonic() + 60
+            warn_once("pooltrace gave up sending its last telemetry. Try `pooltrace doctor`")
 
 
 def _wait(events: list[threading.Event], timeout: float) -> bool:

@@ -1,7 +1,6 @@
 """Export by ourselves, as the standard OTEL_* variables say, for a signal that has no provider."""
 
 import os
-import random
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -12,7 +11,6 @@ from opentelemetry.sdk import metrics, trace
 from opentelemetry.sdk.metrics.export import MetricReader, MetricsData
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from pooltrace import settings
 from pooltrace.faults import warn_once
@@ -87,11 +85,11 @@ def _exporter_class(signal: Signal, name: str) -> Any:
 
 @cache
 def _detected_resource(_pid: int) -> Resource:
-    return identity.for_this_process(Resource.create())
+    return Resource.create()
 
 
 def resource() -> Resource:
-    return _detected_resource(os.getpid())
+    return identity.for_this_process(_detected_resource(os.getpid()))
 
 
 def tracer_parts(exporters: list[Any]) -> sdk_insides.TracerParts:
@@ -115,26 +113,11 @@ def span_limits() -> trace.SpanLimits:
         return trace.SpanLimits(*[trace.SpanLimits.UNSET] * 8)
 
 
-class _PrivateIds(RandomIdGenerator):
-    """The stock generator draws on the application's `random` sequence."""
-
-    def __init__(self) -> None:
-        self._random_bits = random.Random().getrandbits
-
-    def generate_span_id(self) -> int:
-        return self._random_bits(64) or 1
-
-    def generate_trace_id(self) -> int:
-        return self._random_bits(128) or 1
-
-
-class OwnTracerProvider(trace.TracerProvider):
-    def __init__(self, exporters: list[Any]) -> None:
-        super().__init__(
-            resource=resource(), shutdown_on_exit=False, id_generator=_PrivateIds(), span_limits=span_limits()
-        )
-        for exporter in exporters:
-            self.add_span_processor(BatchSpanProcessor(exporter))
+def tracer_provider(exporters: list[Any]) -> trace.TracerProvider:
+    provider = trace.TracerProvider(resource=resource(), shutdown_on_exit=False, span_limits=span_limits())
+    for exporter in exporters:
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+    return provider
 
 
 class _Reader(MetricReader):

@@ -189,16 +189,27 @@ def intercept_collection(reader: Any, intercept: Callable[[Any, Callable[[], Any
     reader._set_collect_callback(lambda *args, **kwargs: intercept(reader, partial(collect, *args, **kwargs)))
 
 
+def _readers_of(provider: Any) -> dict[Any, Any]:
+    return getattr(getattr(provider, "_measurement_consumer", None), "_reader_storages", {})
+
+
+def has_lost_its_threads(provider: Any) -> bool:
+    """uWSGI forks without running the hooks with which the SDK restarts its periodic readers."""
+    if "uwsgi" not in sys.modules or not os.path.isdir("/proc/self/task"):
+        return False
+    threads = filter(None, (getattr(reader, "_daemon_thread", None) for reader in _readers_of(provider)))
+    return any(not os.path.isdir(f"/proc/self/task/{thread.native_id}") for thread in threads)
+
+
 def collection_interval(provider: Any) -> float | None:
     """The longest interval at which the provider's readers collect, where they have one."""
-    readers = getattr(getattr(provider, "_measurement_consumer", None), "_reader_storages", ())
-    intervals = [getattr(reader, "_export_interval_millis", 0) / 1000 for reader in readers]
+    intervals = [getattr(reader, "_export_interval_millis", 0) / 1000 for reader in _readers_of(provider)]
     return max((each for each in intervals if 0 < each < float("inf")), default=None)
 
 
 def forget_inherited_measurements(provider: Any) -> None:
     """A forked child starts from zero; the SDK would add the parent's counts, or take them off a delta."""
-    for storage in getattr(getattr(provider, "_measurement_consumer", None), "_reader_storages", {}).values():
+    for storage in _readers_of(provider).values():
         matches = storage._instrument_view_instrument_matches
         for instrument in [each for each in matches if each.instrumentation_scope.name == names.SCOPE]:
             del matches[instrument]

@@ -30,7 +30,7 @@ class Observables:
     def __init__(self, meter: Meter) -> None:
         self.active = False
         self.collecting_for: Any = None  # The reader, where the direct way can tell.
-        self._reported: dict[tuple[Any, Metric], dict[_Key, float]] = {}
+        self._last_reported: dict[tuple[Any, Metric], dict[_Key, float]] = {}  # Of ended pools.
         for metric in catalogue.METRICS:
             if metric.kind != "histogram":
                 create = getattr(meter, f"create_observable_{metric.kind}")
@@ -46,11 +46,12 @@ class Observables:
         for attributes, value in readers.get(metric, tuple)():
             key = tuple(attributes.items())
             values[key] = combine((values[key], value)) if key in values else value
-        previous = self._reported.get((self.collecting_for, metric), {})
-        self._reported[self.collecting_for, metric] = values
         ended = ended_pools()
+        last = {key: value for key, value in values.items() if dict(key).get(names.POOL_NAME) in ended}
+        previous = self._last_reported.get((self.collecting_for, metric), {})
+        self._last_reported[self.collecting_for, metric] = last
         return [
-            Observation(value, attributes)
+            Observation(value, dict(key))
             for key, value in values.items()
-            if (attributes := dict(key)).get(names.POOL_NAME, "") not in ended or previous.get(key) != value
+            if key not in last or previous.get(key) != value
         ]

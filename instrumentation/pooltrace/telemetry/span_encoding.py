@@ -55,7 +55,7 @@ def _attribute(key: str, value: Value) -> bytes:
     return Span(attributes=[_key_value(key, value)]).SerializeToString()
 
 
-_common_attribute = lru_cache(maxsize=2048, typed=True)(_attribute)
+_common_attribute = lru_cache(maxsize=1024, typed=True)(_attribute)
 
 
 def _parent_fields(parent: Parent) -> bytes:

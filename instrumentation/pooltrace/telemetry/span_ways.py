@@ -61,7 +61,7 @@ class SpanWays:
         try:
             self._go_direct(lambda: own_export.tracer_parts(exporters))
         except NotStock as reason:
-            self._own_provider = own_export.OwnTracerProvider(exporters)
+            self._own_provider = own_export.tracer_provider(exporters)
             self._tracer = self._tracer_from(self._own_provider)
             self._go_public(str(reason))
 
