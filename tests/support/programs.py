@@ -25,7 +25,7 @@ def environment(receiver=None, **variables):
 
 
 def run_program(
-    source, folder, receiver=None, *, launcher=(), python=sys.executable, check=True, **variables
+    source, folder, receiver=None, *, launcher=(), python=sys.executable, check=True, timeout=90, **variables
 ):
     """Writes `source` to app.py in the folder and runs it. Any fault of the agent fails the test."""
     program = Path(folder, "app.py")
@@ -36,7 +36,7 @@ def run_program(
         cwd=folder,
         capture_output=True,
         text=True,
-        timeout=90,
+        timeout=timeout,
     )
     assert "internal fault" not in finished.stderr, finished.stderr
     assert not check or finished.returncode == 0, finished.stderr

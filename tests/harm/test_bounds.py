@@ -1,0 +1,67 @@
+"""Memory stays flat and series stay bounded. BOUNDS_SCALE=1 runs the full sizes."""
+
+import json
+import os
+
+import pytest
+
+from pooltrace.model.accounts import MAX_ACCOUNTS
+from pooltrace.telemetry.buckets import MAX_SERIES
+from tests.support.programs import run_program
+
+SCALE = float(os.environ.get("BOUNDS_SCALE", "0.04"))
+PROGRAM = """
+import gc, json, os, sys, psycopg, psycopg_pool
+from pooltrace.telemetry.outlet import outlet
+
+def transactions(n):
+    with pool.connection() as connection:
+        connection.execute("SELECT %s", (n,)).fetchall()
+
+def statements(n):
+    with pool.connection() as connection:
+        connection.execute(f"WITH table_{n} AS (SELECT {n} AS column_{n}) SELECT * FROM table_{n}").fetchall()
+
+def pools(n):
+    with psycopg_pool.NullConnectionPool(os.environ["DSN"], name=f"pool {n}", num_workers=1) as short_lived:
+        with short_lived.connection() as connection:
+            connection.execute("SELECT 1")
+
+pool = psycopg_pool.ConnectionPool(os.environ["DSN"], min_size=1, open=True)
+work, count, blocks = globals()[os.environ["WORK"]], int(os.environ["COUNT"]), []
+for n in range(count):
+    work(n)
+    if (n + 1) % (count // 10) == 0:
+        outlet.flush(30)
+        gc.collect()
+        sys._clear_type_cache()
+        blocks.append(sys.getallocatedblocks())
+print(json.dumps(blocks))
+pool.close()
+"""
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(
+    ("work", "full_size", "least"),
+    [
+        ("transactions", 1_000_000, 0),
+        ("statements", 100_000, 4 * MAX_SERIES),
+        ("pools", 10_000, 8 * MAX_ACCOUNTS),
+    ],
+)
+def test_the_second_half_takes_no_more_memory(postgres, receiver, tmp_path, work, full_size, least):
+    count = max(least, int(full_size * SCALE))
+    # Spans are made and sent, but only a few: the receiver keeps everything it gets.
+    sampling = {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": min(1, 5000 / count)}
+    variables = {"DSN": postgres.dsn, "POOLTRACE_ENABLED": "true", "WORK": work, "COUNT": count, **sampling}
+    blocks = json.loads(run_program(PROGRAM, tmp_path, receiver, timeout=1800, **variables).stdout)
+    print(f"{count} {work}: allocated blocks {blocks}")
+
+    # The caches of statements fill and empty, so they swing by their own size.
+    swing = 60_000 if work == "statements" else 1500
+    assert max(blocks[5:]) <= max(blocks[:5]) + swing
+    assert len(receiver.points("db.client.operation.duration")) <= MAX_SERIES
+    assert len(receiver.points("pooltrace.time")) <= 10 * (MAX_ACCOUNTS + 1)
+    assert receiver.total("db.client.operation.duration") == 2 * count
+    assert receiver.total("db.client.connection.use_time") == count

@@ -1,0 +1,61 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+
+from pooltrace.telemetry import catalogue, clock
+from pooltrace.telemetry.buckets import Buckets, count_records
+from pooltrace.telemetry.records import Parent, Series, Shape
+from pooltrace.telemetry.span_encoding import SpanEncoder, export_request
+
+integers = st.integers(-(2**63), 2**63 - 1)
+seconds = st.floats(0, 1e7)
+values = st.text(max_size=300) | st.booleans() | integers | seconds
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.dictionaries(st.text("ab.", min_size=1), values, max_size=4),
+            st.tuples(st.integers(1, 2**128 - 1), st.integers(0, 2**64 - 1), st.integers(0, 2**64 - 1)),
+            st.tuples(seconds, seconds, integers, seconds),
+            st.integers(1, 20_000),
+        ),
+        max_size=5,
+    )
+)
+def test_protobuf_reads_back_what_we_wrote(cases):
+    records = []
+    for attributes, (trace_id, parent_id, own_id), (start, end, count, part), name_length in cases:
+        shape = Shape(
+            "read", None, attributes, name="n" * name_length, count_key="n", seconds_keys=("x", "y")
+        )
+        parent = Parent(trace_id, parent_id, True)
+        parent.own_id = own_id
+        records.append((shape, parent, start, end, 0.0, count, (part, 0.0)))
+    encoded, written = SpanEncoder(None, None).encode(records)
+    request = ExportTraceServiceRequest.FromString(export_request(ResourceSpans(), [encoded]))
+
+    spans = request.resource_spans[0].scope_spans[0].spans
+    assert written == len(spans)
+    for span, (shape, parent, start, end, _, count, (part, _)) in zip(spans, records, strict=True):
+        assert (span.name, span.start_time_unix_nano) == (shape.name, clock.wall_ns(start))
+        assert span.end_time_unix_nano == clock.wall_ns(end)
+        ids = [int.from_bytes(each, "big") for each in (span.trace_id, span.parent_span_id, span.span_id)]
+        assert ids == [parent.trace_id, parent.span_id, parent.own_id or ids[2]]
+        read = {pair.key: pair.value.ListFields()[0][1] for pair in span.attributes}
+        assert read == shape.attributes | {"n": count, "x": part, "y": 0.0}
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(seconds | st.sampled_from(catalogue.WAIT_TIME.bounds), min_size=1))
+def test_each_value_is_counted_once_in_the_bucket_that_ends_at_or_above_it(measured):
+    bounds = catalogue.WAIT_TIME.bounds
+    buckets = Buckets(bounds)
+    shape = Shape("acquire", None, {}, Series(catalogue.WAIT_TIME, {}, buckets))
+    count_records([(shape, Parent(1, 1, False), 0.0, 0.0, value, None, None) for value in measured])
+
+    ranges = zip((-1, *bounds), (*bounds, float("inf")), strict=True)
+    assert buckets.counts == [sum(low < value <= high for value in measured) for low, high in ranges]
+    assert (buckets.low, buckets.high) == (min(measured), max(measured))

@@ -1,0 +1,94 @@
+"""Where the application has no provider, the standard OTEL_* variables keep their meaning."""
+
+import pytest
+
+from pooltrace.telemetry import own_export
+from tests.support.programs import run_program
+
+QUERIES = """
+import os, psycopg
+with psycopg.connect(os.environ["DSN"], autocommit=True) as connection:
+    for _ in range(200):
+        connection.execute("SELECT 1 AS a_long_column_name")
+"""
+
+
+@pytest.fixture
+def run(postgres, receiver, tmp_path):
+    return lambda **variables: run_program(
+        QUERIES, tmp_path, receiver, DSN=postgres.dsn, POOLTRACE_ENABLED="true", **variables
+    )
+
+
+def test_resource_headers_compression_sampler_limits_and_temporality(run, receiver):
+    run(
+        OTEL_SERVICE_NAME="shop",
+        OTEL_RESOURCE_ATTRIBUTES="service.instance.id=pod-1,team=db",
+        OTEL_EXPORTER_OTLP_HEADERS="x-token=abc",
+        OTEL_EXPORTER_OTLP_COMPRESSION="gzip",
+        OTEL_TRACES_SAMPLER="traceidratio",
+        OTEL_TRACES_SAMPLER_ARG="0.5",
+        OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT="10",
+        OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta",
+    )
+    spans = [span for span in receiver.spans() if span.name == "SELECT"]
+    assert 50 < len(spans) < 150
+    assert all(int(span.trace_id[16:], 16) < 2**63 for span in spans)
+    assert spans[0].attributes["db.query.text"] == "SELECT ? A"
+    (point,) = receiver.points("db.client.operation.duration")
+    assert (point.count, point.temporality.lower()) == (200, "delta")
+    for resource in (spans[0].resource, point.resource):
+        assert (
+            resource.items() >= {"service.name": "shop", "service.instance.id": "pod-1", "team": "db"}.items()
+        )
+    assert {(each.headers["x-token"], each.headers["content-encoding"]) for each in receiver.requests} == {
+        ("abc", "gzip")
+    }
+
+
+@pytest.mark.parametrize(("off", "left"), [("TRACES", "metrics"), ("METRICS", "traces")])
+def test_none_turns_one_signal_off(run, receiver, off, left):
+    run(**{f"OTEL_{off}_EXPORTER": " None "})
+    assert {request.signal for request in receiver.requests} == {left}
+
+
+def test_console(run, receiver):
+    printed = run(OTEL_TRACES_EXPORTER="console", OTEL_METRICS_EXPORTER="console").stdout
+    assert printed.count('"name": "SELECT"') == 200
+    assert "db.client.operation.duration" in printed
+    assert not receiver.requests
+
+
+def test_bad_standard_settings_warn_and_the_rest_works(run, receiver):
+    finished = run(
+        OTEL_TRACES_EXPORTER="otlp,nonesuch",
+        OTEL_METRIC_EXPORT_INTERVAL="soon",
+        OTEL_EXPORTER_OTLP_PROTOCOL="http/json",
+        OTEL_SPAN_EVENT_COUNT_LIMIT="many",
+    )
+    for named in ("nonesuch", "OTEL_METRIC_EXPORT_INTERVAL", "http/json", "OTEL_SPAN_EVENT_COUNT_LIMIT"):
+        assert finished.stderr.count(named) == 1
+    assert len(receiver.spans()) == 201
+
+
+def test_a_setting_that_keeps_the_sdk_from_loading_is_named(run):
+    assert run(OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT="many").stderr.count("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT") == 1
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "protocol", "expected"),
+    [
+        ("http://collector:4317", "", "grpc"),
+        ("collector:4317", "", "grpc"),
+        ("https://[::1]:4317/", "", "grpc"),
+        ("http://collector:4318", "", "http"),
+        ("http://collector:14317", "", "http"),
+        ("", "", "http"),
+        ("http://collector:4317", "http/protobuf", "http"),
+        ("http://collector:4318", " GRPC ", "grpc"),
+    ],
+)
+def test_the_port_chooses_the_protocol_where_none_is_given(monkeypatch, endpoint, protocol, expected):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    assert own_export.protocol("traces") == expected
