@@ -16,6 +16,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import cache
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -43,6 +44,13 @@ def statements(step, amount):
         "statement_timeout": [f"SET LOCAL statement_timeout = {int(amount * 1000)}"],
         "slow_commit": ["CLOSE ALL", f"DECLARE held CURSOR WITH HOLD FOR SELECT pg_sleep({amount})"],
     }.get(step, [])
+
+
+def turns(until):
+    """The clock starts when the first request ends, so that slow imports do not use the time up."""
+    yield
+    while time.monotonic() < until():
+        yield
 
 
 def slow_rows(seconds):
@@ -101,6 +109,7 @@ def django():
     pool = {"min_size": load.size, "timeout": load.timeout}
     database |= {"ENGINE": "django.db.backends.postgresql", "OPTIONS": {"pool": pool}}
     settings.configure(DATABASES={"default": database})
+    connections["default"].pool.open()
     return lambda: connections["default"], lambda connection: connection.close()
 
 
@@ -140,7 +149,7 @@ def run_threads():
     executor = load.threads and ThreadPoolExecutor(load.threads)
 
     def caller(steps, until):
-        while time.monotonic() < until:
+        for _ in turns(until):
             time.sleep(random.uniform(0, 2 * load.think))
             try:
                 if executor:
@@ -152,7 +161,7 @@ def run_threads():
                 time.sleep(0.02)
 
     for seconds, crowds in load.phases:
-        until = time.monotonic() + seconds
+        until = cache(lambda seconds=seconds: time.monotonic() + seconds)
         callers = [
             threading.Thread(target=caller, args=(steps, until)) for n, steps in crowds for _ in range(n)
         ]
@@ -232,7 +241,7 @@ async def run_tasks():
         return await give_back(connection)
 
     async def caller(steps, until):
-        while time.monotonic() < until:
+        for _ in turns(until):
             await asyncio.sleep(random.uniform(0, 2 * load.think))
             try:
                 await one_request(steps)
@@ -241,7 +250,7 @@ async def run_tasks():
                 await asyncio.sleep(0.02)
 
     for seconds, crowds in load.phases:
-        until = time.monotonic() + seconds
+        until = cache(lambda seconds=seconds: time.monotonic() + seconds)
         await asyncio.gather(*(caller(steps, until) for n, steps in crowds for _ in range(n)))
     with suppress(Exception):
         await close()

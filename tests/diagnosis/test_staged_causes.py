@@ -15,7 +15,7 @@ BLOCKER = [("lock", 0), ("idle", 0.8)]
 
 STAGINGS = {
     "healthy": {
-        "one request": steady((1, QUICK), seconds=0.005, size=10),
+        "one request": steady((1, QUICK), seconds=0.001, size=10),
         "busy, with room": steady((6, [sql(0.02)]), size=8),
         "a growing pool": steady((12, QUICK), seconds=0.5, size=16, min_size=1, think=0.01),
         "async": steady((10, QUICK), stack="asyncpg", size=10, think=0.03),
@@ -52,8 +52,11 @@ STAGINGS = {
         "outside one": steady((60, [sql(0.005), ("idle", 0.1)]), stack="asyncpg", size=15),
     },
     "leak": {
-        "kept": steady((3, [*QUICK, ("keep", 0.1)]), stack="asyncpg", size=3, timeout=0.3, seconds=3),
+        "kept": steady((3, [*QUICK, ("keep", 0.1)]), stack="psycopg_async", size=3, timeout=0.3, seconds=3),
         "collected": steady((4, [*QUICK, ("drop", 0.3)]), size=12, timeout=0.3),
+        "inside transactions, before anyone waits": steady(
+            (1, [*QUICK, ("keep", 0.5)]), stack="sqlalchemy", size=30, think=0.1, leak_threshold=0.5
+        ),
         "before the pool runs dry": steady((1, [("keep", 1)]), size=20, think=0.2, leak_threshold=0.3),
     },
     "cannot_connect": {
@@ -111,6 +114,8 @@ def test_names_the_staged_cause(reports, cause, way):
         assert "load.py:" in " ".join(pool["evidence"]), shown
     if cause == "slow_queries":
         assert "Locks are not ruled out" in " ".join(pool["evidence"])
+    if way == "collected":
+        assert "lost" in {hold["outcome"] for hold in pool["timeline"]["holds"]}
     if way == "known from the server":
         assert "They waited most for the borrow at diagnosis/load.py" in " ".join(pool["evidence"]), shown
 

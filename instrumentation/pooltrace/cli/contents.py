@@ -12,7 +12,7 @@ _ACTIVITIES = {
     WAITING: {"pool_wait": ""},
     UPKEEP: {"connect": "connect", "health_check": "check", "release": "release"},
     DATABASE: {"execute": "execute", "read": "read", "commit": "commit"},
-    HELD: {"idle_in_transaction": "in a transaction", "idle_held": "outside one"},
+    HELD: {"idle_in_transaction": "in a transaction", "idle_held": "outside a transaction"},
 }
 _PHASE_INKS = {
     "queue": QUEUED,
@@ -173,7 +173,7 @@ def steps(request: Report) -> list[Step]:
         )
         if span["phase"] in ("acquire", "lease"):
             enclosing_until = span["start"] + span["seconds"]
-        notes = [span.get("error"), span.get("reason")]
+        notes = [span.get("error"), span.get("reason", "").replace("_", " ")]
         if "site" in span:
             notes += [short_place(span["site"]), f"idle {duration(span['idle_seconds'])}"]
         ink = FAILURE if "error" in span else _PHASE_INKS.get(span["phase"], DATABASE)

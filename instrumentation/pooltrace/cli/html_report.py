@@ -141,13 +141,13 @@ def _axis(start: float, seconds: float) -> Element:
 def _timeline(timeline: Report) -> Iterator[Element]:
     whole = timeline["seconds"] or 1.0
     yield tag("h3", "Who held each connection" + (" while others waited" if timeline["waits"] else ""))
+    yield tag("p.quiet", "One process, at its worst. Point at a bar for its call site.")
     yield tag(
         "p.quiet",
-        "One process, at its worst. Point at a bar for its call site. ",
         _key(DATABASE, "borrowed, mostly in the database"),
         _key(HELD, "borrowed, mostly idle"),
         _key(WAITING, "waiting"),
-        _key(FAILURE, "gave up"),
+        _key(FAILURE, "gave up, or lost its slot"),
     )
     connections: dict[int | None, list[Element]] = {}
     for hold in timeline["holds"]:
@@ -166,10 +166,13 @@ def _timeline(timeline: Report) -> Iterator[Element]:
 
 
 def _hold_bar(hold: Report, whole: float) -> Element:
-    ink = DATABASE if 2 * hold["database_seconds"] >= hold["seconds"] else HELD
-    ending = {"open": ", and still held", "lost": ", and never returned"}.get(hold["outcome"], "")
-    working = duration(hold["database_seconds"])
-    title = f"{hold['site']}: {duration(hold['seconds'])}, {working} in the database{ending}"
+    if hold["outcome"] == "lost":
+        ink, title = FAILURE, f"{hold['site']}: never returned, and garbage-collected"
+    else:
+        ink = DATABASE if 2 * hold["database_seconds"] >= hold["seconds"] else HELD
+        ending = {"open": ", and still held", "collected": ", and never returned"}.get(hold["outcome"], "")
+        working = duration(hold["database_seconds"])
+        title = f"{hold['site']}: {duration(hold['seconds'])}, {working} in the database{ending}"
     label = [tag("span", short_place(hold["site"]))] if hold["seconds"] > whole / 14 else []
     return _bar(ink, hold["start"], hold["seconds"], whole, title, *label)
 

@@ -91,7 +91,12 @@ def observe(command: Sequence[str], environment: Mapping[str, str]) -> Observed:
         try:
             status = run_to_its_end(command, {**environment, **switched_on})
         except FileNotFoundError:
-            raise CommandError(f"command not found: {command[0]}", NOT_FOUND) from None
+            hint = (
+                f"; try: python {command[0]}"
+                if os.path.isfile(command[0]) and command[0].endswith(".py")
+                else ""
+            )
+            raise CommandError(f"command not found: {command[0]}{hint}", NOT_FOUND) from None
         except OSError as error:
             raise CommandError(f"cannot run {command[0]!r}: {error.strerror}", NOT_EXECUTABLE) from None
         seconds = time.monotonic() - clock
@@ -111,6 +116,8 @@ def _remark(report: "Report", folder: Path, environment: Mapping[str, str]) -> s
         return f"the agent had {faults} internal faults, so some work may be missing" if faults else None
     if report["processes"]:
         return "the program ended abruptly, within half a second of first using a database: nothing was saved"
+    if any(folder.glob("*.json")):
+        return "the command's environment has another release of pooltrace; use its own pooltrace command"
     if (without := folder / "python-without-agent").exists():
         python = os.fsdecode(without.read_bytes())
         return (

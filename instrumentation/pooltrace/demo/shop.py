@@ -174,10 +174,11 @@ DAYS: dict[str, Callable[[], object]] = {
 
 
 def main() -> None:
-    logging.disable(logging.WARNING)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, lambda *_: closing_time.set())
     if "--forever" not in sys.argv:
+        logging.disable(logging.WARNING)
         signal.setitimer(signal.ITIMER_REAL, DAY_SECONDS)
     DAYS[sys.argv[1]]()
 

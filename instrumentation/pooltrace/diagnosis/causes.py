@@ -15,6 +15,7 @@ class Setting(NamedTuple):
 
     pooled: bool
     leaked_share: float = 0.0  # Of its slots, in the process that lost most.
+    leaked_idle_share: float = 0.0  # Of its long idle time, in borrows that never came back.
     max_loop_lag: float = 0.0
 
 
@@ -75,6 +76,8 @@ class _Stretch:
     def _found(self, cause: str, seconds: float, failures: float = 0) -> Finding:
         """Whatever the root is, the queues behind it are its doing."""
         tally = self.tally
+        if cause == "held_idle" and self.setting.leaked_idle_share >= limit.MOST:
+            cause = "leak"
         return Finding(cause, seconds + tally.pool_wait + tally.executor_queue, failures + tally.timeouts)
 
     def _cannot_connect(self) -> Finding | None:

@@ -224,7 +224,7 @@ def _leak(history: History, tally: Tally) -> Explanation:
         "Connections are borrowed and not returned",
         evidence,
         "No. It would only run dry later.",
-        "Borrow in a with block, or return the connection in a finally. Look at early returns and errors.",
+        "Borrow in a with block, or use try and finally. Look at early returns and errors.",
     )
 
 
@@ -250,7 +250,8 @@ def _connection_churn(history: History, tally: Tally) -> Explanation:
         f"{counted(tally.connects, 'connection')} opened for {counted(tally.statements, 'statement')}: "
         f"{duration(tally.connecting)} connecting against {duration(tally.database)} in the database."
     ]
-    reasons = history.counts[catalogue.DESTROYED.name] - Counter(pool_closed=10**18)
+    reasons = history.counts[catalogue.DESTROYED.name].copy()
+    del reasons["pool_closed"]
     if reasons:
         evidence.append(
             f"The pool discarded: {', '.join(f'{n:,} {why}' for why, n in reasons.most_common(3))}."

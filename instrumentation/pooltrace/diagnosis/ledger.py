@@ -91,6 +91,7 @@ class Ledger:
         self.timeline.add_leases(records)
         if leak == "collected":
             usage.collected += len(records)
+            self.tally.collected_idle += idle
             return
         if leak == "returned":
             usage.unreturned -= len(records)

@@ -18,7 +18,8 @@ from pooltrace.model.accounts import Account, all_accounts
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.records import Record, Shape
 
-SUMS, EXHIBITS = ".sums.json", ".exhibits.json"
+# Numbered, since the command's environment may have another release of pooltrace than the reader's.
+SUMS, EXHIBITS = ".1.sums.json", ".1.exhibits.json"
 
 _BATCHES_AT_ONCE = 16
 _LOCK_WAIT = 2.0

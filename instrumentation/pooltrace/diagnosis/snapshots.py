@@ -38,6 +38,7 @@ class History:
     connect_errors: Counter[str] = field(default_factory=Counter)
     leaked: Counter[Key] = field(default_factory=Counter)  # Collected or abandoned, by call site.
     leaked_share: float = 0.0
+    abandoned_idle: float = 0.0
     is_leaking: bool = False  # Plainly so, whether or not anyone has had to wait yet.
     max_loop_lag: float = 0.0
     servers: list[dict[str, Any]] = field(default_factory=list)
@@ -46,7 +47,8 @@ class History:
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.pooled, self.leaked_share, self.max_loop_lag)
+        leaked_idle = share(self.abandoned_idle + self.tally.collected_idle, self.tally.long_idle)
+        return Setting(self.pooled, self.leaked_share, leaked_idle, self.max_loop_lag)
 
     @property
     def max_size(self) -> int | None:
@@ -122,7 +124,7 @@ def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -
 
 def _add_leaks(history: History, saved: dict[str, Any]) -> None:
     """Slots belong to one process, so leaks are weighed for each."""
-    abandoned = [lease for lease in saved["open"] if lease["abandoned"]] + saved["cut_off"]
+    abandoned = [lease for lease in saved["open"] if lease["abandoned"]]
     history.leaked.update(tuple(lease["site"]) for lease in abandoned)
 
     collected = saved["counts"]["pooltrace.leaks"].get("collected", 0)
@@ -134,8 +136,9 @@ def _add_leaks(history: History, saved: dict[str, Any]) -> None:
                 history.leaked[place, function] += count
 
     size = (saved["limits"] or {}).get("max_size") or saved["most_used"]
-    # Where the collector gives slots back, each was lost for a while all the same.
-    history.leaked_share = max(history.leaked_share, share(len(abandoned) + collected, size))
+    # Some pools get a slot back when its connection is collected, and others lose it.
+    history.leaked_share = max(history.leaked_share, share(len(abandoned) + saved["lost_slots"], size))
+    history.abandoned_idle += sum(lease["idle_for"] for lease in abandoned)
     for_certain = collected + sum(lease["overdue"] for lease in abandoned)
     for_long = collected + sum(lease["idle_for"] >= limit.LEAST_HARM for lease in abandoned)
     history.is_leaking |= for_certain >= limit.REPEATED or (

@@ -25,6 +25,8 @@ class Tally:
     quick_commit: float = 0
     quick_idle: float = 0
 
+    collected_idle: float = 0  # In borrows that the garbage collector ended.
+
     elapsed: float = 0  # Summed over processes.
     cpu: float = 0
     loop_watched: float = 0

@@ -1,11 +1,12 @@
 """Who held each connection while others waited, kept for a pool's worst few seconds."""
 
 from collections import deque
+from itertools import islice
 from math import inf
 from operator import itemgetter
 from typing import Any
 
-from pooltrace.model.leases import Lease
+from pooltrace.model.pools import Pool
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.records import Attributes, Record
@@ -38,7 +39,7 @@ class Timeline:
                 self._whole_since = max(self._whole_since, records[-_MOST_BARS - 1][3])
                 del records[:-_MOST_BARS]
 
-    def consider(self, moment: float, badness: float, holders: list[Lease], waiters: list[Lease]) -> bool:
+    def consider(self, moment: float, badness: float, pools: list[Pool]) -> bool:
         """Take a new picture if the last seconds were the worst so far, and say so."""
         self._recent.append((moment, badness))
         while self._recent[0][0] < moment - _SECONDS:
@@ -47,28 +48,7 @@ class Timeline:
         if badness <= _CLEARLY_WORSE * (self.worst["badness"] if self.worst else 0.0):
             return False
         since = max(self._whole_since, moment - _SECONDS)
-        holds = [
-            _hold(shape.attributes, backend, end, split, "lost" if _was_collected(shape.attributes) else "")
-            for shape, _, _, end, _, backend, split in self._leases
-            if end > since and split
-        ] + [
-            _hold(
-                each.site.attributes if each.site else {},
-                each.session.backend_id,
-                moment,
-                each.split(moment),
-                "open",
-            )
-            for each in holders[:_MOST_BARS]
-        ]
-        waits = [
-            {"start": start, "seconds": end - start, "outcome": "failed" if shape.failed else "served"}
-            for shape, _, start, end, *_ in self._waits
-            if end > since
-        ] + [
-            {"start": each.start, "seconds": moment - each.start, "outcome": "open"}
-            for each in waiters[:_MOST_BARS]
-        ]
+        holds, waits = self._holds(since, moment, pools), self._waiters(since, moment, pools)
         bars: list[dict[str, Any]] = [*holds, *waits]
         if not bars:
             return False
@@ -84,9 +64,33 @@ class Timeline:
         }
         return True
 
+    def _holds(self, since: float, moment: float, pools: list[Pool]) -> list[dict[str, Any]]:
+        holds = []
+        for shape, _, _, end, _, backend, split in self._leases:
+            if end > since and split:
+                outcome = str(shape.attributes.get(names.LEASE_LEAK, "returned"))
+                holds.append(_hold(shape.attributes, backend, end, split, outcome))
+        for pool in pools:
+            for outcome, leases in (("open", pool.leases.copy()), ("lost", pool.lost.copy())):
+                for lease in islice(leases, _MOST_BARS):
+                    site = lease.site.attributes if lease.site else {}
+                    split = lease.split(moment) if outcome == "open" else (moment - lease.granted_at, 0.0)
+                    holds.append(_hold(site, lease.session.backend_id, moment, split, outcome))
+        return holds
 
-def _was_collected(attributes: Attributes) -> bool:
-    return attributes.get(names.LEASE_LEAK) == "collected"
+    def _waiters(self, since: float, moment: float, pools: list[Pool]) -> list[dict[str, Any]]:
+        ended = [
+            {"start": start, "seconds": end - start, "outcome": "failed" if shape.failed else "served"}
+            for shape, _, start, end, *_ in self._waits
+            if end > since
+        ]
+        waiting = [
+            lease for pool in pools for lease in pool.waiting.copy() if moment - lease.start >= REAL_WAIT
+        ]
+        return ended + [
+            {"start": lease.start, "seconds": moment - lease.start, "outcome": "open"}
+            for lease in waiting[:_MOST_BARS]
+        ]
 
 
 def place_of(attributes: Attributes) -> str:
@@ -104,5 +108,5 @@ def _hold(
         "start": end - split[0],
         "seconds": split[0],
         "database_seconds": round(split[1], 6),
-        "outcome": outcome or "returned",
+        "outcome": outcome,
     }

@@ -1,6 +1,5 @@
 """Looks at one pool twice a second, and keeps the troubled moments apart from the rest of the run."""
 
-from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,6 @@ from pooltrace.model.activities import (
     EXECUTE,
     IDLE_HELD,
     IDLE_IN_TRANSACTION,
-    RELEASE,
     UNCOUNTED,
 )
 from pooltrace.model.leases import Lease
@@ -46,8 +44,6 @@ class Watch:
         self._most_open = self._most_used = self._most_waiting = self._lost = 0
         self._server: dict[str, Any] | None = None
         self._before = Tally()
-        self._open: dict[Lease, dict[str, Any]] = {}
-        self._cut_off: deque[dict[str, Any]] = deque(maxlen=_MOST_OPEN)
         self._troubled: dict[int, tuple[float, float, float, Tally]] = {}  # Weight, start, end, sums.
 
     def holders(self) -> list[Lease]:
@@ -67,7 +63,6 @@ class Watch:
         """`process` is what the whole process did since the last look. Says whether the timeline changed."""
         ledger, tally = self.ledger, self.ledger.tally
         self._read_account()
-        self._follow_holders(moment)
         if server:
             self._server = server
             tally.probed, tally.probed_lock_wait = server["sampled_seconds"], server["lock_wait_seconds"]
@@ -86,18 +81,7 @@ class Watch:
         if finding := judge(lately, Setting(self.account.pooled), at_any_size=True):
             self._keep(wall_ns(moment) / 1e9, finding.harm + finding.failures, lately)
         badness = lately.waiting_for_returns + lately.timeouts + lately.held / 1000
-        return ledger.timeline.consider(moment, badness, self.holders(), self.waiters())
-
-    def _follow_holders(self, moment: float) -> None:
-        usual = self.ledger.histograms["hold"].percentile(99)
-        too_long = max(limit.ABANDONED, limit.ABANDONED_HOLDS * usual)
-        oldest = sorted(self.holders(), key=lambda lease: lease.granted_at)[:_MOST_OPEN]
-        before, self._open = self._open, {lease: _open_lease(lease, moment, too_long) for lease in oldest}
-        for lease, seen in before.items():
-            # Terminating a pool ends its leases, but that is not giving them back.
-            ended = lease not in lease.pool.leases and lease not in lease.pool.lost.copy()
-            if seen["abandoned"] and ended and lease.pool.is_closed and lease.activity != RELEASE:
-                self._cut_off.append(seen)
+        return ledger.timeline.consider(moment, badness, list(self.account.pools.copy()))
 
     def _is_in_use(self) -> bool:
         busy = any(session.activity != UNCOUNTED for session in self.account.sessions.copy())
@@ -140,6 +124,8 @@ class Watch:
     def saved(self, moment: float) -> dict[str, Any]:
         account, ledger, limits = self.account, self.ledger, self._limits
         counts = account.counts.copy()
+        too_long = max(limit.ABANDONED, limit.ABANDONED_HOLDS * ledger.histograms["hold"].percentile(99))
+        oldest = sorted(self.holders(), key=lambda lease: lease.granted_at)[:_MOST_OPEN]
         return {
             "name": account.name,
             "pooled": account.pooled,
@@ -160,8 +146,7 @@ class Watch:
                 }
                 for metric in _COUNTED
             },
-            "open": list(self._open.values()),
-            "cut_off": list(self._cut_off),
+            "open": [_open_lease(lease, moment, too_long) for lease in oldest],
             "running": [
                 [*statement_key(statement.shape), moment - session.since]
                 for session in account.sessions.copy()
