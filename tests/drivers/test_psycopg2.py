@@ -1,3 +1,4 @@
+import abc
 import gc
 import io
 import logging
@@ -34,6 +35,10 @@ class Grandchild(CallsTheCTypeByName):
         return super().execute(*args, **kwargs)
 
 
+class WithMetaclass(extensions.cursor, metaclass=abc.ABCMeta):
+    pass
+
+
 @pytest.mark.parametrize("name", [None, "named"])
 def test_every_cursor_class_gives_its_own_rows_and_one_span_of_each_kind(agent, connection, name):
     row_types = {
@@ -43,12 +48,14 @@ def test_every_cursor_class_gives_its_own_rows_and_one_span_of_each_kind(agent, 
         extras.NamedTupleCursor: "Record",
         CallsTheCTypeByName: "tuple",
         Grandchild: "tuple",
+        WithMetaclass: "tuple",
     }
     for factory, row_type in row_types.items():
         with connection.cursor(name, cursor_factory=factory) as cursor:
             cursor.execute("select generate_series(1, %s) as n", (500,))
             assert {type(row).__name__ for row in cursor} == {row_type}
             assert isinstance(cursor, factory)
+            assert row_types[type(cursor)] == row_type  # Equal to the class that was asked for.
             assert repr(type(cursor)) == repr(factory)
     assert statements(agent) == ["select generate_series(?, %s) as n"] * len(row_types)
     assert rows_read(agent) == [500] * len(row_types)

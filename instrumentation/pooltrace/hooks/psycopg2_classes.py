@@ -13,7 +13,6 @@ from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.wrappers import Begin, End, surrounded
 
 _MAX_CLASSES = 256  # The official instrumentor makes a cursor class for each connection.
-_plain_classes: set[type] = set()
 
 
 class Hook(NamedTuple):
@@ -29,7 +28,6 @@ class Subclasses:
         self._native = native
         self._hooks = hooks
         self.plain = _lookalike(native, native)
-        _plain_classes.add(self.plain)
         self._derived = functools.lru_cache(_MAX_CLASSES)(self._derive)
         self._above = functools.lru_cache(_MAX_CLASSES)(lambda kind: _lookalike(kind, kind))
 
@@ -42,10 +40,12 @@ class Subclasses:
         """A factory that is not a class, such as a function, is left as it is."""
         if factory is None or factory is self._native:
             return self.plain
-        return self._derived(factory) if isinstance(factory, type) else factory
+        if isinstance(factory, _Alike) or not isinstance(factory, type):
+            return factory
+        return self._derived(factory)
 
     def _derive(self, kind: type) -> type:
-        if not issubclass(kind, self._native) or any(each in _plain_classes for each in kind.__mro__):
+        if not issubclass(kind, self._native):
             return kind
         try:
             hooked = {name: owner for name in self._hooks if (owner := _bypasser(kind, name))}
@@ -61,10 +61,27 @@ class Subclasses:
             return kind
 
 
+class _Alike(type):
+    """Keeps `type(cursor) == DictCursor` true, and tables that are keyed by class working."""
+
+    def __eq__(cls, other: object) -> bool:
+        return cls is other or vars(cls).get("_pooltrace_original", cls) is other
+
+    def __hash__(cls) -> int:
+        return type.__hash__(vars(cls).get("_pooltrace_original", cls))
+
+
+@functools.cache
+def _alike(metaclass: type) -> type:
+    return _Alike if metaclass is type else type(metaclass.__name__, (_Alike, metaclass), {})
+
+
 def _lookalike(kind: type, *bases: type) -> type:
     """A subclass that adds nothing, not even a `__dict__`, and goes by the same name."""
     namespace = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
-    return types.new_class(kind.__name__, bases, None, lambda body: body.update(namespace, __slots__=()))
+    namespace |= {"__slots__": (), "_pooltrace_original": kind}
+    keywords = {"metaclass": _alike(type(kind))}
+    return types.new_class(kind.__name__, bases, keywords, lambda body: body.update(namespace))
 
 
 def _bypasser(kind: type, method: str) -> type | None:
