@@ -36,7 +36,7 @@ def _pool(history: History, found: list[Verdict], started: float) -> Report:
         told.evidence.insert(
             0,
             f"The trouble came between {duration(incident['start'])} and {duration(incident['end'])} "
-            "into the run. These figures are for that time.",
+            "into the run. These figures cover only the troubled moments.",
         )
     for other in found[1:]:
         headline = explain(other.finding.cause, history, other.tally).headline

@@ -39,7 +39,12 @@ def verdicts(history: History) -> list[Verdict]:
     # Where the trouble is most of the run, the evidence quotes the same totals as the rest of the report.
     worst, whole = ranked[0], judge(history.tally, history.setting)
     lasted = sum(period.end - period.start for period in worst.periods)
-    if whole and whole.cause == worst.finding.cause and share(lasted, history.active_seconds) >= limit.MOST:
+    widespread = share(lasted, history.active_seconds) >= limit.MOST
+    if (
+        whole
+        and whole.cause == worst.finding.cause
+        and (widespread or worst.finding.harm < limit.MOST * whole.harm)
+    ):
         ranked[0] = Verdict(whole, history.tally, [])
     return ranked
 
