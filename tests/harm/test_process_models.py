@@ -92,21 +92,27 @@ def test_web_servers(server, variables, receiver, tmp_path):
 
 
 @own_sdk
-def test_celery_prefork(variables, receiver, tmp_path):
+@pytest.mark.parametrize("recycled", [False, True])
+def test_celery_prefork(recycled, variables, receiver, tmp_path):
     for name in ("queue", "results", "control"):
         (tmp_path / name).mkdir()
     variables |= {"QUEUE_FOLDER": tmp_path, "C_FORCE_ROOT": "1"}
-    worker = "-m celery --app queued worker --concurrency 2 --max-tasks-per-child 5"
-    worker += " --without-gossip --without-mingle"
+    worker = "-m celery --app queued worker --concurrency 2 --without-gossip --without-mingle"
+    worker += " --max-tasks-per-child 1" * recycled
     client = """
     import json, queued
-    results = [queued.task.delay() for _ in range(12)]
-    print(json.dumps([result.get(60, interval=0.02) for result in results]))
+    pids = []
+    while len(set(pids)) < 2:
+        results = [queued.task.delay() for _ in range(3)]
+        pids += [result.get(60, interval=0.02) for result in results]
+    print(json.dumps(pids))
     """
     with running(worker.split(), tmp_path, environment(receiver, **variables)):
         pids = json.loads(
             run_program(client, tmp_path, **variables | {"POOLTRACE_ENABLED": None, "OWN_SDK": None}).stdout
         )
+        if recycled:  # Celery kills replacement workers outright when it stops.
+            receiver.wait_for(lambda: len(receiver.points("db.client.connection.use_time")) == len(pids), 30)
     assert_each_worker_reported(receiver, pids)
 
 
