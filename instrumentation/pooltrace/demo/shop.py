@@ -23,6 +23,7 @@ import psycopg
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 DATABASE_URL = os.environ.get("DATABASE_URL", "")
+FOREVER = "--forever" in sys.argv
 DAY_SECONDS = 3.0
 STOCK_LOCK = random.getrandbits(63)  # An advisory lock that nobody else uses.
 
@@ -93,7 +94,7 @@ def check_coupon(pool: ConnectionPool) -> None:
     connection = pool.getconn()
     connection.execute(PRICE, [0.02]).fetchone()
     connection.commit()
-    if next(_coupons) % 15 == 0:
+    if next(_coupons) % 10 == 0:
         _refused.append(connection)
         return
     pool.putconn(connection)
@@ -113,6 +114,11 @@ async def show_product(pool: AsyncConnectionPool) -> None:
 # Customers
 
 
+def open_doors() -> None:
+    if not FOREVER:
+        signal.setitimer(signal.ITIMER_REAL, DAY_SECONDS)
+
+
 def serve(*crowds: tuple[int, Callable[[], object]]) -> None:
     """Each crowd is a number of customers and what they keep asking for."""
 
@@ -122,6 +128,7 @@ def serve(*crowds: tuple[int, Callable[[], object]]) -> None:
                 request()
 
     customers = [threading.Thread(target=customer, args=[ask]) for count, ask in crowds for _ in range(count)]
+    open_doors()
     for each in customers:
         each.start()
     for each in customers:
@@ -142,6 +149,11 @@ def database_down() -> None:
         open_shop((4, browse), url=f"host=127.0.0.1 hostaddr=127.0.0.1 port={port} dbname=shop")
 
 
+def no_pool() -> None:
+    browse_without_pool()  # Checks that the database is there.
+    serve((2, browse_without_pool))
+
+
 def two_threads() -> None:
     with ConnectionPool(DATABASE_URL, name="shop", min_size=8) as pool, ThreadPoolExecutor(2) as threads:
         serve((16, lambda: threads.submit(browse, pool).result()))
@@ -154,6 +166,7 @@ async def async_shop() -> None:
 
     async with AsyncConnectionPool(DATABASE_URL, name="shop", min_size=4, open=False) as pool:
         await pool.wait()
+        open_doors()
         await asyncio.gather(*(customer(pool) for _ in range(6)))
 
 
@@ -167,7 +180,7 @@ DAYS: dict[str, Callable[[], object]] = {
     "held_idle": lambda: open_shop((4, browse), (8, checkout)),
     "leak": lambda: open_shop((2, browse), (2, check_coupon)),
     "cannot_connect": database_down,
-    "connection_churn": lambda: serve((2, browse_without_pool)),
+    "connection_churn": no_pool,
     "thread_queue": two_threads,
     "event_loop_blocked": lambda: asyncio.run(async_shop()),
 }
@@ -177,9 +190,8 @@ def main() -> None:
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, lambda *_: closing_time.set())
-    if "--forever" not in sys.argv:
+    if not FOREVER:
         logging.disable(logging.WARNING)
-        signal.setitimer(signal.ITIMER_REAL, DAY_SECONDS)
     DAYS[sys.argv[1]]()
 
 
