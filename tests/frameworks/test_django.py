@@ -95,6 +95,15 @@ def test_a_pool_that_lost_the_race_to_be_djangos_takes_no_name(agent, postgres):
         assert loser is not database.pool
 
 
+def test_a_server_side_cursor_is_one_statement_and_one_read(agent, postgres):
+    with pooled(postgres) as database, a_request(agent), database.chunked_cursor() as cursor:
+        cursor.execute("SELECT generate_series(1, %s)", [500])
+        assert sum(map(len, iter(lambda: cursor.fetchmany(100), []))) == 500
+
+    assert statements(agent) == ["SELECT generate_series(?, %s)"]
+    assert agent.span("read").attributes["db.response.returned_rows"] == 500
+
+
 def test_a_name_in_the_pools_options_is_kept(agent, postgres):
     with pooled(postgres, name="reports"):
         select_one()

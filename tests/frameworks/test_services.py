@@ -111,6 +111,7 @@ def test_a_django_site(receiver, postgres, interface, pooled):
     ) as get:
         shop(get)
 
+    assert not any("pg_type" in span.name for span in receiver.spans())  # Django's own look-ups.
     before, after = (["pool.acquire", "pool.lease"], ["pool.release"]) if pooled else (["db.connect"], [])
     for route, phases in (
         ("add", ['INSERT "shelf_book"', "db.read", "COMMIT"]),

@@ -61,7 +61,10 @@ def acquire_failed(
 
 
 def note_task(lease: Lease) -> None:
-    task = sys.modules["asyncio"].current_task()
+    try:
+        task = sys.modules["asyncio"].current_task()
+    except RuntimeError:  # Something other than an asyncio loop drives the coroutine.
+        return
     if task is not None:
         if lease.site is None:
             task, lease.site = guarded(awaiter_of, task) or (task, None)

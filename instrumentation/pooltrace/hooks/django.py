@@ -1,12 +1,14 @@
 """Django's connections. Its pool is psycopg_pool's, and the driver beneath reports the SQL."""
 
+import sys
 from typing import Any
 
+from django.db import connections  # type: ignore[import-untyped]
 from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper  # type: ignore[import-untyped]
 
 from pooltrace.hooks import any_driver, django_cursors
 from pooltrace.hooks.patching import around, before
-from pooltrace.model.activities import HEALTH_CHECK
+from pooltrace.model.activities import CONNECT, HEALTH_CHECK
 from pooltrace.model.chores import Chore, begin_chore
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.errors import type_name
@@ -53,7 +55,14 @@ def _watch_checks(backend: type) -> None:
         around(backend, "is_usable", _begin_check, _end_check)
 
 
+def _begin_type_look_up(alias: str) -> Chore | None:
+    """Set-up, which on a pooled connection runs after the acquire."""
+    return begin_chore(any_driver.known_session(None, connections[alias].connection), CONNECT)
+
+
 def _made(database: Any) -> None:
+    if signals := sys.modules.get("django.contrib.postgres.signals"):
+        around(signals, "get_type_oids", _begin_type_look_up, lambda chore, *_: chore.end(), optional=True)
     for backend in type(database).__mro__:
         if backend is not BaseDatabaseWrapper:
             _watch_checks(backend)

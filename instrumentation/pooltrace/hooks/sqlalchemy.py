@@ -93,7 +93,7 @@ def _engine_made(_begun: object, engine: Any, _result: Any, error: BaseException
 
 def _begin_dispose(engine: Any) -> Any:
     _engine_made(None, engine, None, None)
-    return _pools.get(id(engine.pool)), engine.pool
+    return _pools.get(id(engine.pool)), engine.pool  # Kept alive, or its end would close ours.
 
 
 def _end_dispose(begun: Any, engine: Any, _result: Any, _error: BaseException | None) -> None:
