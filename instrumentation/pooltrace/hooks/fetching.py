@@ -1,7 +1,11 @@
 """Patches the fetch methods of a DB-API cursor."""
 
-from pooltrace.hooks.patching import around
-from pooltrace.hooks.wrappers import Begin, End
+import functools
+import inspect
+from typing import Any
+
+from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.hooks.wrappers import surrounded
 from pooltrace.model.reads import Reader
 
 
@@ -10,12 +14,21 @@ def patch_fetches(cursor_class: type, reader: Reader, buffered: bool = False) ->
 
     `buffered` says that no cursor that uses these methods waits for the server after its first row.
     """
-    one_row = (reader.begin_buffered, reader.end_buffered) if buffered else (reader.begin, reader.end_row)
-    verbs: dict[str, tuple[Begin, End]] = {
-        **dict.fromkeys(("fetchone", "__next__", "__anext__"), one_row),
-        "fetchmany": (reader.begin, reader.end_some),
-        "fetchall": (reader.begin, reader.end_all),
-    }
-    for name, (begin, end) in verbs.items():
+    for name in vars(cursor_class).keys() & {"fetchone", "__next__", "__anext__"}:
+        patch_one_row(cursor_class, name, reader, buffered)
+    for name, end in (("fetchmany", reader.end_some), ("fetchall", reader.end_all)):
         if name in vars(cursor_class):
-            around(cursor_class, name, begin, end)
+            around(cursor_class, name, reader.begin, end)
+
+
+def patch_one_row(cursor_class: type, name: str, reader: Reader, buffered: bool) -> None:
+    verbs = (reader.begin_buffered, reader.end_buffered) if buffered else (reader.begin, reader.end_row)
+
+    def wrap(original: Function) -> Any:
+        is_native = inspect.ismethoddescriptor(original)
+        timed = surrounded((lambda cursor: original(cursor)) if is_native else original, *verbs)
+        if inspect.iscoroutinefunction(original) or len(inspect.signature(timed).parameters) > 1:
+            return timed
+        return functools.wraps(original)(reader.row_by_row(original, timed, buffered))
+
+    patch(cursor_class, name, wrap)

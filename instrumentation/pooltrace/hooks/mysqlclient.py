@@ -4,7 +4,7 @@ from importlib import import_module
 from operator import length_hint
 from typing import Any
 
-from pooltrace.hooks.fetching import patch_fetches
+from pooltrace.hooks.fetching import patch_fetches, patch_one_row
 from pooltrace.hooks.mysql_family import Family, target_of
 from pooltrace.hooks.native import around_native
 from pooltrace.hooks.patching import around
@@ -71,6 +71,6 @@ def install() -> None:
     if "__iter__" in vars(cursors.CursorStoreResultMixIn):  # In older versions, it hands over all the rows.
         around(cursors.CursorStoreResultMixIn, "__iter__", reader.begin, _end_iteration)
     # Otherwise iteration goes through `fetchone`.
-    around(cursors.CursorUseResultMixIn, "fetchone", reader.begin, reader.end_row)
+    patch_one_row(cursors.CursorUseResultMixIn, "fetchone", reader, buffered=False)
     around(cursors.CursorUseResultMixIn, "fetchmany", reader.begin, reader.end_some)
     around(cursors.CursorUseResultMixIn, "fetchall", reader.begin, reader.end_all)

@@ -11,6 +11,7 @@ from pooltrace.faults import guarded, swallow, warn_once
 from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.connecting import Announced, ending_connect
+from pooltrace.hooks.fetching import patch_one_row
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.psycopg2_classes import Hook, Subclasses
@@ -199,6 +200,9 @@ def _connecting(original: Function) -> Function:
 
 
 def install() -> None:
+    for method in ("fetchone", "__next__"):  # First, because a method is patched only once.
+        patch_one_row(_cursors.plain, method, _reader, buffered=True)
+        patch_one_row(_named_cursors.plain, method, _reader, buffered=False)
     for classes in (_connections, _cursors, _named_cursors):
         classes.install()
     patch(_connections.plain, "cursor", _choosing_cursor)

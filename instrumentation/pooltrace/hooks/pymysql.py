@@ -4,6 +4,7 @@ from typing import Any
 
 from pymysql import connections, cursors  # type: ignore[import-untyped]
 
+from pooltrace.hooks.fetching import patch_one_row
 from pooltrace.hooks.mysql_family import Family, target_of
 from pooltrace.hooks.patching import around, before
 from pooltrace.model.targets import Target
@@ -28,8 +29,8 @@ def install() -> None:
     around(cursors.SSCursor, "nextset", family.begin_next_result, family.end_wait)
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
     reader = family.reader
-    around(cursors.Cursor, "fetchone", reader.begin_buffered, reader.end_buffered)
-    around(cursors.SSCursor, "fetchone", reader.begin, reader.end_row)
+    patch_one_row(cursors.Cursor, "fetchone", reader, buffered=True)
+    patch_one_row(cursors.SSCursor, "fetchone", reader, buffered=False)
     for cursor in (cursors.Cursor, cursors.SSCursor):
         around(cursor, "fetchmany", reader.begin, reader.end_some)
     around(cursors.Cursor, "fetchall", reader.begin, reader.end_all)

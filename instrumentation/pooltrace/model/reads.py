@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from pooltrace.faults import guarded
 from pooltrace.model import pipelines
 from pooltrace.model.activities import READ
 from pooltrace.model.errors import Failure
@@ -12,6 +13,8 @@ from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.current import current_context
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.telemetry.records import Parent, Shape
+
+Fetch = Callable[[Any], Any]
 
 
 def _no_cursor() -> None:
@@ -141,6 +144,39 @@ class Reader:
         session.seconds[READ] += spent
         read.fetching += spent
         read.rows += 1
+
+    def row_by_row(self, fetch: Fetch, timed: Fetch, buffered: bool) -> Fetch:
+        """`timed` is `fetch` between the verbs above. This saves their calls after the first row."""
+
+        def next_row(cursor: Any) -> Any:
+            read = self._latest
+            if read is None or read.cursor() is not cursor:
+                return timed(cursor)
+            session = read.session
+            read.entered = entered = now()
+            if not buffered:
+                session.seconds[session.activity] += entered - session.since
+                session.since = entered
+                session.activity = READ
+            try:
+                row = fetch(cursor)
+            except BaseException as error:
+                guarded(self.end_row, read, cursor, None, error)
+                raise
+            if row is None:
+                guarded(self.end_row, read, cursor, None, None)
+                return None
+            read.end = moment = now()
+            spent = moment - entered
+            session.since += spent
+            if not buffered:
+                session.activity = session.resting
+            session.seconds[READ] += spent
+            read.fetching += spent
+            read.rows += 1
+            return row
+
+        return next_row
 
     def end_some(self, read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
         self.end(read, cursor, len(rows) if rows else 0, error, not rows)
