@@ -269,3 +269,15 @@ def test_a_pymysql_connection_that_opens_late_and_again(agent, mysql_shop):
         mysql_shop.end_sessions()
     for phase in ("connect", "execute"):
         assert [span.attributes["pooltrace.backend.id"] for span in agent.spans(phase)] == backends
+
+
+@pytest.mark.mysqlclient
+def test_mysqlclient_with_an_option_file(agent, mysql_shop, tmp_path):
+    options = "".join(f"{name}={value}\n" for name, value in mysql_shop.address.items())
+    (path := tmp_path / "my.cnf").write_text(f"[client]\n{options}")
+    with import_module("MySQLdb").connect(
+        host=mysql_shop.host, port=mysql_shop.port, read_default_file=str(path)
+    ) as connection:
+        connection.cursor().execute("select 1")
+    servers = {(span.attributes["server.address"], span.attributes["server.port"]) for span in agent.spans()}
+    assert (agent.phases(), servers) == (["execute"], {(mysql_shop.host, mysql_shop.port)})

@@ -42,7 +42,9 @@ def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
     given = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
     host, database = given.get("host") or "localhost", given.get("database") or given.get("db")
     target = target_of(host, given.get("port"), host == "localhost" and given.get("unix_socket"), database)
-    if given.get("host") or given.get("unix_socket"):  # Otherwise an option file may name the server.
+    if given.get("read_default_file") or given.get("read_default_group"):
+        target = Target("mysql")  # Only the open connection can say what the option file named.
+    else:
         connection._pooltrace_target = target
     return begin_opening(connection, target, family.driver)
 
