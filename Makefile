@@ -4,13 +4,15 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: help demo test lint bench test-stack test-upstream mysqlclient constraints dashboard
+.PHONY: help demo test lint bench bench-extras test-oldest test-stack test-upstream mysqlclient constraints dashboard
 
 help:
 	@echo "make demo           run a small application into pool exhaustion and show the report"
 	@echo "make test           run the tests"
 	@echo "make lint           run ruff and mypy"
-	@echo "make bench          measure the agent's cost"
+	@echo "make bench          measure the agent's cost; ARGS=--all runs the whole matrix"
+	@echo "make bench-extras   add ddtrace and mysqlclient to that matrix"
+	@echo "make test-oldest    run the contract on the oldest Python, SDK and libraries that we claim"
 	@echo "make test-stack     test the Collector, Prometheus and Grafana configuration"
 	@echo "make test-upstream  run the libraries' own test suites under the agent"
 	@echo "make mysqlclient    build mysqlclient, so that make test covers it too"
@@ -33,6 +35,9 @@ lint: .venv/.installed
 bench: .venv-bench/.installed
 	$(inside) benchmarks $(ARGS)
 
+test-oldest: .venv-oldest/.installed
+	$(inside) pytest tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
+
 test-stack: .venv/.installed
 	$(inside) pytest tests/stack $(ARGS)
 
@@ -45,15 +50,33 @@ dashboard: .venv/.installed
 mysqlclient: .venv/.installed
 	.venv/bin/python -m $(install) --group mysqlclient
 
-constraints: .venv/.installed
-	.venv/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
-		--all-extras --group test --group lint --group bench --group mysqlclient \
-		--output-file constraints.txt pyproject.toml $(ARGS)
+bench-extras: .venv-bench/.installed
+	.venv-bench/bin/python -m $(install) --group mysqlclient --group ddtrace
 
-install = pip install --quiet --disable-pip-version-check --constraint constraints.txt
+pin = .venv/bin/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
+	--all-extras --group mysqlclient pyproject.toml $(ARGS)
+
+constraints: .venv/.installed
+	$(pin) --group test --group lint --output-file constraints.txt
+	$(pin) --group bench --group ddtrace --output-file benchmarks/constraints.txt
+
+# Python 3.10 comes from PATH, or else from conda-forge.
+conda_python = from pooltrace.throwaway.conda import conda_programs; print(conda_programs("python=3.10") / "python")
+
+.venv-oldest/.installed: .venv/.installed constraints-oldest.txt
+	@echo "Installing into $(@D)"
+	@.venv/bin/uv venv --quiet --clear $(@D) --python \
+		"$$(python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null || .venv/bin/python -c '$(conda_python)')"
+	@.venv/bin/uv pip install --quiet --python $(@D) --constraint constraints-oldest.txt --editable '.[demo]' \
+		--group test $$(.venv/bin/python -c 'import MySQLdb' 2>/dev/null && echo --group mysqlclient)
+	@touch $@
+
+pins = constraints.txt
+install = pip install --quiet --disable-pip-version-check --constraint $(pins)
 
 .venv/.installed: groups = --group test --group lint
 .venv-bench/.installed: groups = --group bench
+.venv-bench/.installed bench-extras: pins = benchmarks/constraints.txt
 
 # The start-up files are copied into an environment, even by an editable install.
 # Debian ships Python without ensurepip; there the system's pip seeds the environment.

@@ -6,6 +6,7 @@ from pooltrace.throwaway.mysql import throwaway_mysql
 from pooltrace.throwaway.postgres import throwaway_postgres
 from tests.support.agent import running_agent
 from tests.support.browser import find_browser
+from tests.support.pgbouncer import find_pgbouncer
 from tests.support.receiver import Receiver
 
 # By marker: what Python and make alone cannot provide, how to find it, and what to say without it.
@@ -16,6 +17,7 @@ OPTIONAL = {
         "(Debian: libmariadb-dev), then `make mysqlclient`",
     ),
     "browser": (find_browser, "no browser was found: put chromium on PATH, or name one in CHROME_BIN"),
+    "pgbouncer": (find_pgbouncer, "pgbouncer is not installed"),
 }
 left_out = pytest.StashKey[list[str]]()
 
