@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
-from sqlalchemy import exc, text
+from sqlalchemy import AsyncAdaptedQueuePool, exc, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from tests.frameworks.setups import DESTROYED, gauges, statements, url_of
@@ -23,7 +23,9 @@ def run(request, tmp_path):
         )
 
     async def with_engine(scenario, **options):
-        engine = create_async_engine(url, pool_size=1, max_overflow=0, **options)
+        engine = create_async_engine(
+            url, poolclass=AsyncAdaptedQueuePool, pool_size=1, max_overflow=0, **options
+        )
         try:
             return await scenario(engine)
         finally:
