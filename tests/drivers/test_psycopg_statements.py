@@ -104,6 +104,7 @@ def test_a_statement_for_each_row_does_not_split_the_read(agent, flavour):
     assert agent.span("read").attributes[ROWS] == 20
 
 
+@pytest.mark.skipif(psycopg.__version__ < "3.2.4", reason="psycopg itself sticks at a None row")
 def test_null_scalars_are_rows(agent, flavour):
     cursor = flavour.connect(row_factory=scalar_row).execute("VALUES (NULL), (1), (NULL)")
     assert [cursor.fetchone() for _ in range(4)] == [None, 1, None, None]

@@ -42,7 +42,7 @@ class Blocking:
         return self._settle(self.target.__aexit__(*exception))
 
     def __iter__(self):
-        return self
+        return Blocking(aiter(self.target), self._loop)
 
     def __next__(self):
         try:

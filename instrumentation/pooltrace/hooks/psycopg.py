@@ -1,5 +1,6 @@
 """psycopg 3, sync and async."""
 
+from inspect import isasyncgenfunction, isgeneratorfunction
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -197,6 +198,10 @@ def install() -> None:
     for any_cursor in (*_STOCK_CURSORS, *_SERVER_CURSORS):
         around(any_cursor, "execute", _begin_execute, _end_execute)
         patch_fetches(any_cursor, _reader, buffered=any_cursor in _STOCK_CURSORS)
+        for name in ("__iter__", "__aiter__"):  # Before 3.3 these are generators that fetch by themselves.
+            method = vars(any_cursor).get(name)
+            if isgeneratorfunction(method) or isasyncgenfunction(method):
+                patch(any_cursor, name, lambda original: streamed(original, None, _end_execute, _reader))
 
     for transaction, pipeline, enter, leave in (
         (psycopg.Transaction, psycopg.Pipeline, "__enter__", "__exit__"),

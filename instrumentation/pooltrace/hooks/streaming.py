@@ -18,13 +18,13 @@ from pooltrace.model.reads import Read, Reader
 class _Stream:
     """The statement lasts until its first row; taking the rows is its read."""
 
-    def __init__(self, cursor: Any, call: object, end: End, reader: Reader) -> None:
+    def __init__(self, cursor: Any, call: object, end: End, reader: Reader, reading: bool = False) -> None:
         self._cursor = cursor
         self._call = call
         self._end = end
         self._reader = reader
         self._read: Read | None = None
-        self._reading = False
+        self._reading = reading
 
     def before_row(self) -> None:
         self._read = self._reader.begin(self._cursor) if self._reading else None
@@ -51,8 +51,8 @@ class _Stream:
 _UNOBSERVED = _Stream(None, None, lambda *_: None, Reader(id, id))
 
 
-def streamed(original: Function, begin: Function, end: End, reader: Reader) -> Any:
-    """For a cursor's generator method that runs a statement and yields its rows."""
+def streamed(original: Function, begin: Function | None, end: End, reader: Reader) -> Any:
+    """For a cursor's generator method that yields rows. With `begin`, it runs their statement first."""
 
     def rows(inner: Generator[Any, None, None], start: Callable[[], _Stream]) -> Iterator[Any]:
         stream = guarded(start) or _UNOBSERVED
@@ -101,6 +101,8 @@ def streamed(original: Function, begin: Function, end: End, reader: Reader) -> A
 
     def wrapper(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         inner = original(cursor, *args, **kwargs)
+        if begin is None:
+            return outer(inner, lambda: _Stream(cursor, None, end, reader, reading=True))
         return outer(inner, lambda: _Stream(cursor, begin(cursor, *args, **kwargs), end, reader))
 
     return disguised(wrapper, original)
