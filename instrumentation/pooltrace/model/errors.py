@@ -83,6 +83,8 @@ def statement_failure(error: BaseException, code: str | None, broken: bool, comm
         kind = "cancelled"
     elif code is None and type(error).__name__ == "TimeoutError":
         kind = "db_statement_timeout"  # The driver's own limit.
+    elif broken and "query_wait_timeout" in str(error):
+        kind = "pool_acquire_timeout"  # PgBouncer had no server connection to give.
     elif kind is None:
         kind = "network_error" if broken else "sql_error"
     unanswered = (

@@ -1,0 +1,71 @@
+"""Behind PgBouncer in transaction mode, with one server connection for all its clients."""
+
+import contextlib
+import signal
+import socket
+from dataclasses import replace
+
+import psycopg
+import pytest
+
+from pooltrace.throwaway.server import free_port
+from pooltrace.throwaway.workspace import Workspace
+from tests.contract.test_contract import errors, fails, on_stacks
+from tests.contract.test_database_faults import rival
+from tests.support.agent import wait_until
+from tests.support.pgbouncer import find_pgbouncer
+
+pytestmark = pytest.mark.pgbouncer
+
+# asyncpg prepares named statements, which older PgBouncers cannot carry between transactions.
+on_libpq_stacks = on_stacks(lambda stack: stack.server == "postgres" and "asyncpg" not in stack.name)
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def bouncer(scene):
+    database, port = scene.database, free_port()
+    with contextlib.closing(Workspace("pgbouncer", signal.SIGQUIT)) as workspace:
+        users = workspace.write("users", f'"{database.user}" "{database.password}"\n')
+        settings = workspace.write(
+            "pgbouncer.ini",
+            f"[databases]\n* = host={database.host} port={database.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {users}\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\nquery_wait_timeout = 0.5\n",
+        )
+        workspace.spawn([find_pgbouncer(), settings])
+        wait_until(lambda: listens(port))
+        yield replace(database, port=port)
+        scene.close()
+    wait_until(lambda: not database.sessions())
+
+
+@on_libpq_stacks
+def test_a_transaction_and_then_a_timeout_in_its_queue(scene, bouncer):
+    scene.open_on(bouncer, 20, fill=True)
+    with scene.request():
+        handle = scene.begin()
+        scene.insert(handle, 1)
+        scene.caller.commit(handle)
+    assert [span.name for span in scene.spans("execute") + scene.spans("commit")] == [
+        "insert orders",
+        "COMMIT",
+    ]
+    assert (scene.database.ask("select id from orders"), errors(scene)) == ([1], {})
+
+    def transaction():
+        scene.caller.begin(handle)
+        scene.insert(handle, 2)
+
+    with rival(bouncer):
+        fails(transaction)
+    with contextlib.suppress(psycopg.Error):
+        scene.caller.give_back(handle)
+    # psycopg2 loses the pooler's message, and tells its caller only that the connection has closed.
+    assert errors(scene) == {"network_error" if "psycopg2" in scene.stack.name else "pool_acquire_timeout": 1}
+    assert scene.gauge("db.client.connection.count", state="used") == scene.pending() == 0
