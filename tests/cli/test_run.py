@@ -89,6 +89,15 @@ def test_plan_reads_the_report(workers):
     assert "= 9" in planned.stdout
 
 
+def test_a_pool_that_closes_at_once_still_has_its_size(postgres, tmp_path):
+    source = """
+        import os, psycopg_pool
+        with psycopg_pool.ConnectionPool(os.environ["DSN"], min_size=2) as pool, pool.connection():
+            pass
+    """
+    assert "pool of 2, 1 acquire" in pooltrace("run", *program(tmp_path, source), DSN=postgres.dsn).stderr
+
+
 def test_a_killed_process_leaves_what_it_was_stuck_in(postgres, tmp_path):
     source = """
         import glob, json, os, threading, time

@@ -52,7 +52,7 @@ STAGINGS = {
         "outside one": steady((60, [sql(0.005), ("idle", 0.1)]), stack="asyncpg", size=15),
     },
     "leak": {
-        "kept": steady((3, [*QUICK, ("keep", 0.1)]), stack="psycopg_async", size=3, timeout=0.3, seconds=3),
+        "kept": steady((3, [*QUICK, ("keep", 0.1)]), stack="asyncpg", size=3, timeout=0.3, seconds=3),
         "collected": steady((4, [*QUICK, ("drop", 0.3)]), size=12, timeout=0.3),
         "inside transactions, before anyone waits": steady(
             (1, [*QUICK, ("keep", 0.5)]), stack="sqlalchemy", size=30, think=0.1, leak_threshold=0.5

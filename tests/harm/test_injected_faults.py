@@ -22,6 +22,7 @@ GUARDS = {
     "block",
     "await_block",
     "timed",
+    "next_row",
     "_first_step_unseen_by_the_loop",
     "<module>",
 }
@@ -59,6 +60,7 @@ def traced(dsn, on_call):
         if (
             module.startswith(PARTS)
             and code.co_name not in GUARDS
+            and "guarded" not in code.co_names[:1]
             and not code.co_flags & inspect.CO_GENERATOR
         ):
             on_call((module, code.co_name, code.co_firstlineno))

@@ -124,7 +124,7 @@ def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -
 
 def _add_leaks(history: History, saved: dict[str, Any]) -> None:
     """Slots belong to one process, so leaks are weighed for each."""
-    abandoned = [lease for lease in saved["open"] if lease["abandoned"]]
+    abandoned = [lease for lease in saved["open"] if lease["abandoned"]] + saved["cut_off"]
     history.leaked.update(tuple(lease["site"]) for lease in abandoned)
 
     collected = saved["counts"]["pooltrace.leaks"].get("collected", 0)

@@ -1,5 +1,6 @@
 """Looks at one pool twice a second, and keeps the troubled moments apart from the rest of the run."""
 
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +45,8 @@ class Watch:
         self._most_open = self._most_used = self._most_waiting = self._lost = 0
         self._server: dict[str, Any] | None = None
         self._before = Tally()
+        self._open: dict[Lease, dict[str, Any]] = {}
+        self._cut_off: deque[dict[str, Any]] = deque(maxlen=_MOST_OPEN)
         self._troubled: dict[int, tuple[float, float, float, Tally]] = {}  # Weight, start, end, sums.
 
     def holders(self) -> list[Lease]:
@@ -53,7 +56,7 @@ class Watch:
         return [lease for pool in self.account.pools.copy() for lease in pool.waiting.copy()]
 
     def note_size(self) -> None:
-        """A closed pool no longer tells."""
+        self._limits = self.account.limits_at_close or self._limits
         for pool in self.account.pools.copy():
             self._limits = pool.limits() or self._limits
             self._lost = max(self._lost, len(pool.lost))
@@ -126,6 +129,10 @@ class Watch:
         counts = account.counts.copy()
         too_long = max(limit.ABANDONED, limit.ABANDONED_HOLDS * ledger.histograms["hold"].percentile(99))
         oldest = sorted(self.holders(), key=lambda lease: lease.granted_at)[:_MOST_OPEN]
+        before, self._open = self._open, {lease: _open_lease(lease, moment, too_long) for lease in oldest}
+        # Terminating a pool ends its leases, but that is not giving them back.
+        ended = (before.keys() - self._open.keys()) & set(account.recalled.copy())
+        self._cut_off += [before[lease] for lease in ended if before[lease]["abandoned"]]
         return {
             "name": account.name,
             "pooled": account.pooled,
@@ -146,7 +153,8 @@ class Watch:
                 }
                 for metric in _COUNTED
             },
-            "open": [_open_lease(lease, moment, too_long) for lease in oldest],
+            "open": list(self._open.values()),
+            "cut_off": list(self._cut_off),
             "running": [
                 [*statement_key(statement.shape), moment - session.since]
                 for session in account.sessions.copy()

@@ -3,14 +3,12 @@
 The patched functions run only once a deadline has passed.
 """
 
-import functools
 import sys
 from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pooltrace.faults import guarded
-from pooltrace.hooks.patching import Function, patch
+from pooltrace.hooks.patching import before
 from pooltrace.telemetry.clock import now
 
 _expired_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
@@ -20,20 +18,15 @@ def install() -> None:
     import asyncio
 
     if sys.version_info >= (3, 11):
-        patch(asyncio.Timeout, "_on_timeout", lambda original: _marking(original, lambda limit: limit._task))
+        before(asyncio.Timeout, "_on_timeout", lambda limit: _mark(limit._task))
     if sys.version_info < (3, 12):
-        # `wait_for` calls this on a timeout, and from an `except` block when it is itself cancelled.
-        timed_out = lambda future: None if isinstance(sys.exc_info()[1], asyncio.CancelledError) else future  # noqa: E731
-        patch(asyncio.tasks, "_cancel_and_wait", lambda original: _marking(original, timed_out))
+        before(asyncio.tasks, "_cancel_and_wait", _mark_unless_cancelled)
 
 
-def _marking(original: Function, future_of: Function) -> Function:
-    @functools.wraps(original)
-    def wrapper(subject: Any, *args: Any, **kwargs: Any) -> Any:
-        guarded(lambda: _mark(future_of(subject)))
-        return original(subject, *args, **kwargs)
-
-    return wrapper
+def _mark_unless_cancelled(future: Any) -> None:
+    """`wait_for` comes here on a timeout, and from an `except` block when it is itself cancelled."""
+    if type(sys.exc_info()[1]).__name__ != "CancelledError":
+        _mark(future)
 
 
 def _mark(future: Any) -> None:

@@ -12,7 +12,7 @@ from pooltrace.hooks.patching import Function, around, patch
 from pooltrace.hooks.psycopg2 import DRIVER, session_of, target_of
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease
-from pooltrace.model.pools import Limits, Pool, pools
+from pooltrace.model.pools import Limits, Pool, pools, register_once
 from pooltrace.model.recalls import recall_all
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.scopes import scope
@@ -26,7 +26,7 @@ def _limits(owner: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool:
-    return pools.get(id(owner)) or _new_pool(owner)
+    return pools.get(id(owner)) or register_once(owner, _new_pool)
 
 
 def _new_pool(owner: Any) -> Pool:

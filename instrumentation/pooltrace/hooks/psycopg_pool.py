@@ -17,7 +17,7 @@ from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease, check_failed, waiting_lease
 from pooltrace.model.pools import Limits, Pool, framework_name, pools, register_once
 from pooltrace.model.refusals import Outcome
-from pooltrace.model.sessions import sessions
+from pooltrace.model.sessions import Session, sessions
 
 _OUTCOMES: dict[type, Outcome] = {
     psycopg_pool.PoolTimeout: "timeout",
@@ -64,9 +64,8 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 def _begin_release(owner: Any, conn: Any) -> Lease | None:
     session = sessions.get(id(conn))
-    if (
-        session is None or getattr(conn, "_pool", None) is not owner
-    ):  # The pool refuses a connection that is not its own.
+    # The pool refuses a connection that is not its own.
+    if session is None or getattr(conn, "_pool", None) is not owner:
         return None
     if session.lease is None:  # Borrowed before the agent came.
         session.move_to(pool_of(owner))
@@ -94,6 +93,17 @@ def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | Non
         session.closed("broken")
 
 
+def _begin_sweep_check(conn: Any) -> Session | None:
+    """`pool.check()` tests the idle connections, and drops those that fail."""
+    return sessions.get(id(conn)) if _chore.get() == "check" else None
+
+
+def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseException | None) -> None:
+    if isinstance(error, Exception) and session.pool is not None:
+        check_failed(session.pool, session)
+        session.closed("unhealthy")
+
+
 def _discarding(owner: Any, conn: Any) -> None:
     session = sessions.get(id(conn))
     if session is None or session.pool is None:
@@ -104,9 +114,6 @@ def _discarding(owner: Any, conn: Any) -> None:
         reason = "pool_closed"
     elif isinstance(owner, _NULL_POOLS):
         reason = "overflow"
-    elif chore == "check" and not expired:
-        check_failed(session.pool, session)
-        reason = "unhealthy"
     elif chore in ("idle", "invalidated"):
         reason = chore
     elif state != IDLE:
@@ -136,6 +143,7 @@ def install() -> None:
         patch(pool, "getconn", lambda original: acquiring(original, pool_of, session_of, _outcome_of))
         around(pool, "putconn", _begin_release, end_release)
         around(pool, "_connect", _begin_connect, _end_connect)
+        around(pool, "check_connection", _begin_sweep_check, _end_sweep_check)
         before(pool, "_close_connection", _discarding, optional=True)
         around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
         for method, chore in (("check", "check"), ("_shrink_pool", "idle"), ("drain", "invalidated")):

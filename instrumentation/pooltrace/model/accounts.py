@@ -12,11 +12,13 @@ from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.records import Series
 
 if TYPE_CHECKING:
-    from pooltrace.model.pools import Pool
+    from pooltrace.model.leases import Lease
+    from pooltrace.model.pools import Limits, Pool
     from pooltrace.model.sessions import Session
 
 # The SDK keeps 2,000 series an instrument, and `pooltrace.time` takes ten a name.
 MAX_ACCOUNTS = 150
+_MAX_RECALLED = 256
 
 
 class Account:
@@ -26,6 +28,8 @@ class Account:
         self.attributes = {names.POOL_NAME: name}
         self.target = Target("")  # Of its latest pool.
         self.pools: set[Pool] = set()
+        self.limits_at_close: Limits | None = None  # Of the pool that closed last.
+        self.recalled: deque[Lease] = deque(maxlen=_MAX_RECALLED)  # Ended by their pool's closing.
         self.sessions: set[Session] = set()
         self.in_progress: set[InProgress] = set()  # Other than sessions and the pools' waiters.
         self.seconds = no_seconds()

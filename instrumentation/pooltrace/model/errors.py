@@ -34,6 +34,7 @@ _KINDS_BY_CODE = {
     "1969": "db_statement_timeout",
     "1213": "deadlock",
     "1317": "cancelled",
+    "SQLITE_BUSY": "db_lock_timeout",
     **dict.fromkeys(("08000", "08003", "08006", "57P01", "57P02", "57P05", "25P03"), "network_error"),
     **dict.fromkeys(CONNECTION_LOST, "network_error"),
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pooltrace import settings
+from pooltrace.faults import guarded
 from pooltrace.model.accounts import Account, account_for
 from pooltrace.model.scopes import scope
 from pooltrace.model.sites import Site, call_site
@@ -67,7 +68,7 @@ class Pool:
         self.last_connect_failure: Failure | None = None  # Cleared by the next success.
         self._read_limits = read_limits
         key = id(owner)
-        self._owner = weakref.ref(owner, lambda _: self._collected(key))
+        self._owner = weakref.ref(owner, lambda _: guarded(self._collected, key))
         with _naming:
             self.name = _inherited_name(owner) or _unused_name(name or framework_name(owner), target)
             _open_names[self.name] = self
@@ -102,6 +103,7 @@ class Pool:
 
     def close(self) -> None:
         """Frees the name. The gauges go on until the last borrower is done."""
+        self.account.limits_at_close = self.limits() or self.account.limits_at_close
         self.is_closed = True
         if _open_names.get(self.name) is self:
             del _open_names[self.name]
