@@ -199,8 +199,8 @@ def install() -> None:
         around(any_cursor, "execute", _begin_execute, _end_execute)
         patch_fetches(any_cursor, _reader, buffered=any_cursor in _STOCK_CURSORS)
         for name in ("__iter__", "__aiter__"):  # Before 3.3 these are generators that fetch by themselves.
-            method = vars(any_cursor).get(name)
-            if isgeneratorfunction(method) or isasyncgenfunction(method):
+            found = vars(any_cursor).get(name)
+            if isgeneratorfunction(found) or isasyncgenfunction(found):
                 patch(any_cursor, name, lambda original: streamed(original, None, _end_execute, _reader))
 
     for transaction, pipeline, enter, leave in (

@@ -16,9 +16,7 @@ from pooltrace.telemetry.records import Parent, Shape
 
 Fetch = Callable[[Any], Any]
 
-
-def _no_cursor() -> None:
-    return None
+_NO_CURSOR = weakref.ref(set[None]())  # Dead at once.
 
 
 class Read:
@@ -58,7 +56,7 @@ class Read:
 
     def finish(self, failure: Failure | None = None) -> None:
         if self.session.reads.pop(self.key, None) is self:
-            self.cursor = _no_cursor
+            self.cursor = _NO_CURSOR
             self.report(failure)
 
     def report(self, failure: Failure | None) -> None:
