@@ -57,8 +57,10 @@ def start_up(server, rounds):
         ),
     }
 
+    cached = {"PYTHONDONTWRITEBYTECODE": None}  # As after `pip install`, which compiles.
+
     def milliseconds(program, launcher, variables):
-        command, variables = [*launcher, sys.executable], environment(receiver, **variables)
+        command, variables = [*launcher, sys.executable], environment(receiver, **cached, **variables)
         start = time.perf_counter()
         subprocess.run(command, input=program, text=True, env=variables, check=True)
         return (time.perf_counter() - start) * 1e3

@@ -3,11 +3,12 @@
 import asyncio
 import inspect
 import json
-import resource
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 
 from opentelemetry import metrics, trace
 
@@ -111,7 +112,8 @@ class Application:
 
     @staticmethod
     def peak_memory():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        # Linux only. `getrusage` would report the parent's peak, which survives an exec.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def main():

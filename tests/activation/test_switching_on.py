@@ -50,7 +50,7 @@ def test_the_switch_as_people_type_it(run, receiver, typed):
 
 
 @pytest.mark.parametrize(
-    ("typed", "loaded"), [(None, []), ("false", ["pooltrace_startup"]), ("maybe", ["pooltrace_startup"])]
+    ("typed", "loaded"), [(None, []), ("False", []), ("off", ["pooltrace_startup"]), ("maybe", ["pooltrace_startup"])]
 )
 def test_switched_off_it_loads_at_most_one_module(run, receiver, typed, loaded):
     finished = run(

@@ -31,12 +31,12 @@ def test_every_patched_function_reads_the_same(agent):
         return inspect.signature(function), function.__name__, function.__doc__, kinds
 
     compared = 0
-    for (owner, name), (original, replacement) in patching._patches.items():
+    for (owner, name), (original, _) in patching._patches.items():
         # anyio's private backend has one caller, and our plain function there stays out of tracebacks.
         if name != "run_sync_in_worker_thread" and inspect.isfunction(
             getattr(original, "__func__", original)
         ):
-            assert looks(replacement) == looks(original), (owner, name)
+            assert looks(getattr(owner, name)) == looks(original), (owner, name)
             compared += 1
     assert compared > 100
 

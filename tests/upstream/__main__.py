@@ -5,10 +5,12 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib.metadata import version
 
 from pooltrace.throwaway.errors import ThrowawayError
 from tests.upstream.comparison import compare, records_of
+from tests.upstream.runs import stopping
 from tests.upstream.sources import DownloadError, archive_of
 from tests.upstream.suites import SUITES
 
@@ -22,7 +24,7 @@ def chosen_suites():
     parser.add_argument(
         "names", nargs="*", type=str.lower, help=f"default: all of {', '.join(sorted(names))}"
     )
-    parser.add_argument("--jobs", type=int, default=2, help="suites to run at once (default: 2)")
+    parser.add_argument("--jobs", type=int, default=3, help="suites to run at once (default: 3)")
     parser.add_argument("--unread", action="store_true", help="run versions whose tests have not been read")
     options = parser.parse_args()
     if unknown := set(options.names) - names:
@@ -60,7 +62,8 @@ def main():
         shutil.rmtree(records_of(suite), ignore_errors=True)
     print(ROW.format(*HEADINGS), flush=True)
     results = []
-    with ThreadPoolExecutor(jobs) as executor:
+    with ThreadPoolExecutor(jobs) as executor, ExitStack() as on_leaving:
+        on_leaving.callback(stopping.set)
         for suite, result in zip(suites, executor.map(compare, suites), strict=True):
             results.append(result)
             counts = (
@@ -81,3 +84,5 @@ if __name__ == "__main__":
         sys.exit(main())
     except (DownloadError, ThrowawayError) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +24,8 @@ PATIENCE_SECONDS = 420
 # The caller's own settings for these libraries would aim the tests at the caller's servers.
 FOREIGN_SETTINGS = ("PG", "MYSQL", "MARIADB", "PSYCOPG", "DJANGO", "PYTEST")
 WORST_LAST = ("skipped", "passed", "failed")
+
+stopping = threading.Event()  # Runs are on threads, which Ctrl-C does not reach.
 
 
 @dataclass
@@ -82,9 +86,11 @@ def _execute(command, folder, variables, log):
             stderr=output,
             start_new_session=True,
         )
+    deadline = time.monotonic() + PATIENCE_SECONDS
     try:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(PATIENCE_SECONDS)
+        while process.poll() is None and time.monotonic() < deadline:
+            if stopping.wait(0.1):
+                raise KeyboardInterrupt
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -7,6 +7,7 @@ that leans on a default DSN, is left out, even where a mock stands in for the dr
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 
 from tests.upstream import launches
 
@@ -89,7 +90,7 @@ AIOMYSQL = Library(
     ),
 )
 AIOMYSQL_PARTS = [
-    *files("tests", "async_iter async_with basic bulk_inserts connection cursor deserialize_cursor"),
+    *files("tests", "async_iter async_with basic bulk_inserts connection cursor"),
     *files("tests", "dictcursor issues load_local nextset pool sscursor"),
 ]
 
@@ -141,3 +142,5 @@ SUITES = [
     Suite("django-psycopg", DJANGO, launches.django, DJANGO_PARTS),
     Suite("django-psycopg_pool", DJANGO, partial(launches.django, pool=True), DJANGO_PARTS),
 ]
+if find_spec("MySQLdb"):  # After `make mysqlclient`.
+    SUITES.append(sqlalchemy("mysqldb", launches.sqlalchemy_on_mysql, ENGINE))

@@ -11,9 +11,9 @@ from pooltrace.hooks.awaiters import awaiter_of
 from pooltrace.hooks.wrappers import Function, surrounded
 from pooltrace.model.errors import is_cancellation
 from pooltrace.model.leases import Lease
-from pooltrace.model.pools import Pool
+from pooltrace.model.pools import Pool, pools
 from pooltrace.model.refusals import Outcome, refused
-from pooltrace.model.sessions import Session
+from pooltrace.model.sessions import Session, sessions
 from pooltrace.model.sites import call_site
 
 
@@ -26,28 +26,26 @@ def acquiring(
     """`pool_of` takes the library's pool, `session_of` what it handed out, `outcome_of` what it raised."""
 
     def begin(owner: Any) -> Lease | None:
-        pool = pool_of(owner)
-        return None if pool is None else Lease(pool, call_site(3))
-
-    def begin_in_task(owner: Any) -> Lease | None:
-        lease = begin(owner)
-        if lease is not None:
+        pool = pools.get(id(owner)) or pool_of(owner)
+        if pool is None:
+            return None
+        lease = Lease(pool, call_site(3))
+        if in_task:
             note_task(lease)
         return lease
 
     def end(lease: Lease, _owner: Any, connection: Any, error: BaseException | None) -> None:
         try:
             if error is None:
-                lease.granted(session_of(connection))
+                lease.granted(sessions.get(id(connection)) or session_of(connection))
             else:
                 acquire_failed(lease, error, outcome_of)
         except BaseException:
             lease.pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
             raise
 
-    if inspect.iscoroutinefunction(original):
+    if in_task := inspect.iscoroutinefunction(original):
         deadlines.install()
-        return surrounded(original, begin_in_task, end)
     return surrounded(original, begin, end)
 
 

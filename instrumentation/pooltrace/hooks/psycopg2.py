@@ -71,7 +71,7 @@ def _begin_execute(cursor: Any, query: Any, vars_list: Any = _NO_BATCH) -> Call 
 
 
 def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
-    call[0].end(call, cursor.connection.info.transaction_status, error)
+    call[0].end(call, cursor.connection.get_transaction_status(), error)
 
 
 def _begin_command(connection: Any, sql: str | bytes) -> Call | None:
@@ -80,7 +80,7 @@ def _begin_command(connection: Any, sql: str | bytes) -> Call | None:
 
 
 def _end_command(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
-    call[0].end(call, connection.info.transaction_status, error)
+    call[0].end(call, connection.get_transaction_status(), error)
 
 
 def _ending(sql: str) -> Begin:

@@ -60,7 +60,7 @@ def _begin_release(owner: Any, conn: Any, close: Any) -> Release | None:
         return None
     session = session_of(conn)
     if session.lease is not None:
-        return session.lease.begin_release(conn.info.transaction_status), conn, close
+        return session.lease.begin_release(conn.get_transaction_status()), conn, close
     pool = pool_of(owner)
     for lease in [each for each in pool.lost.copy() if each.session is session]:
         pool.lost.remove(lease)

@@ -44,14 +44,14 @@ class Lease:
     children: tuple[Child, ...] = ()
     failed_checks = 0
     inside: Parent | None = None  # Set where the lease is the root of its trace.
+    release_shape: Shape | None = None  # Set where it is not the pool's plain one.
     task: str | None = None
     token: Token[object] | None = None
 
     session: Session
     granted_at: float
-    idle_before: tuple[float, float]
+    seconds_before: list[float]  # The session's, when it was granted.
     place: Parent  # Of the lease span.
-    release_shape: Shape
 
     def __init__(self, pool: Pool, site: Site | None) -> None:
         """The caller asks the pool for a connection."""
@@ -110,31 +110,31 @@ class Lease:
 
     def granted(self, session: Session) -> None:
         self.granted_at = moment = self.stop_waiting()
-        pool = self.pool
+        pool, start = self.pool, self.start
         if session.lease is not None:  # Its return escaped the hooks.
             session.lease.end(session.state)
         if session.pool is not pool:
             session.move_to(pool)
         parent = self.place = self.parent
         if not parent.trace_id:
-            self.place = outlet.reserve(pool.lease_shape(self.site), parent, self.start)
+            self.place = outlet.reserve(pool.lease_shape(self.site), parent, start)
             parent = self.parent = self.inside = self.place.inside()
         self.session = session
         session.lease = self
-        session.context, self.context = self.context, None
+        session.context = self.context
         session.parent = parent
         session.muted = False
-        session.last_statement = session.session_state_since = None
-        session.switch(IDLE_HELD, moment)
-        self.idle_before = session.seconds[IDLE_IN_TRANSACTION], session.seconds[IDLE_HELD]
-        leases = pool.leases
-        leases[self] = False
-        if len(leases) > pool.account.used_peak:
-            pool.account.used_peak = len(leases)
+        self.context = session.last_statement = session.session_state_since = None
+        session.since = moment  # Until now it was nobody's, and that time is not counted.
+        session.activity = session.resting = IDLE_HELD
+        self.seconds_before = session.seconds.copy()
+        pool.leases[self] = False
+        if len(pool.leases) > pool.account.used_peak:
+            pool.account.used_peak = len(pool.leases)
         if self.children:
             self.report_acquire(pool.acquire_shape, parent, moment)
         else:
-            outlet.emit((pool.acquire_shape, parent, self.start, moment, moment - self.start, None, None))
+            outlet.emit((pool.acquire_shape, parent, start, moment, moment - start, None, None))
 
     def report_acquire(self, shape: Shape, parent: Parent, end: float) -> None:
         """For an acquire that may have children, or start a trace."""
@@ -148,13 +148,15 @@ class Lease:
         outlet.emit((shape, parent, self.start, end, end - self.start, None, None))
 
     def split(self, moment: float) -> Split:
+        """Of a lease that goes on."""
         session = self.session
-        in_transaction = session.seconds[IDLE_IN_TRANSACTION] - self.idle_before[0]
-        outside = session.seconds[IDLE_HELD] - self.idle_before[1]
-        if session.activity == IDLE_HELD:
-            outside += moment - session.since
-        elif session.activity == IDLE_IN_TRANSACTION:
-            in_transaction += moment - session.since
+        seconds = session.seconds.copy()
+        seconds[session.activity] += moment - session.since
+        return self._split(moment, seconds)
+
+    def _split(self, moment: float, seconds: list[float]) -> Split:
+        in_transaction = seconds[IDLE_IN_TRANSACTION] - self.seconds_before[IDLE_IN_TRANSACTION]
+        outside = seconds[IDLE_HELD] - self.seconds_before[IDLE_HELD]
         held = moment - self.granted_at
         database = held - in_transaction - outside
         return held, database if database > 1e-9 else 0.0, in_transaction, outside
@@ -162,7 +164,7 @@ class Lease:
     def report(
         self, end: float, split: Split, marks: dict[str, Value] | None = None, **changes: object
     ) -> None:
-        shape = self.pool.lease_shapes.get(self.site) or self.pool.lease_shape(self.site)
+        shape = self.pool.lease_shape(self.site)
         if self.session.session_state_since is not None:
             marks = {**(marks or {}), names.LEASE_SESSION_STATE: True}
         if marks:
@@ -170,48 +172,53 @@ class Lease:
         start = self.granted_at if self.inside is None else self.start
         outlet.emit((shape, self.place, start, end, split[0], self.session.backend_id, split))
 
-    def _let_go(self, moment: float) -> bool:
-        """Detach from the session and the pool, and say whether the lease was overdue."""
+    def _let_go(self, moment: float) -> tuple[Split, bool]:
+        """Detach from the session and the pool. Also says whether the lease was overdue."""
         session = self.session
         session.lease = session.context = session.transaction_since = None
         session.muted = True
-        session.switch(UNCOUNTED, moment)
+        seconds = session.seconds
+        seconds[session.activity] += moment - session.since
+        session.activity = session.resting = UNCOUNTED
         overdue = self.pool.leases.pop(self, False)
         if session.is_closed:
             session.retire()
         if self.pool.is_closed:
             self.pool.leave_if_done()
-        return overdue
+        return self._split(moment, seconds), overdue
 
-    def end(self, state: int) -> None:
+    def begin_release(self, state: int) -> "Lease":
         """The connection is no longer the caller's."""
-        session = self.session
+        session, pool = self.session, self.pool
         if session.reads or session.pipelined:
             session.finish_results()
         session.results.clear()
         self.since = moment = now()
-        split = self.split(moment)
-        self.release_shape = self.pool.release_shape
-        if self._let_go(moment):
+        split, overdue = self._let_go(moment)
+        self.activity = RELEASE
+        pool.account.in_progress.add(self)
+        shape = pool.lease_shapes.get(self.site)
+        if overdue:
             leaks.came_back(self, moment, split)
             self._mark_release({names.LEASE_LEAK: "returned", names.LEASE_HELD: split[0]})
-        else:
+        elif shape is None or self.inside or session.session_state_since:
             self.report(moment, split)
+        else:
+            outlet.emit((shape, self.place, self.granted_at, moment, split[0], session.backend_id, split))
         if state != IDLE:
-            self.pool.account.count(catalogue.DIRTY_RETURNS, STATES[state])
+            pool.account.count(catalogue.DIRTY_RETURNS, STATES[state])
             self._mark_release({names.RELEASE_DIRTY: STATES[state]})
             session.state = IDLE  # The pool will see to that, or discard it.
             if state == BROKEN:
                 session.closed("broken")
+        return self
+
+    def end(self, state: int) -> None:
+        """For a lease that ends without a release."""
+        self.pool.account.in_progress.discard(self.begin_release(state))
 
     def _mark_release(self, marks: dict[str, Value]) -> None:
-        self.release_shape = self.release_shape.variant(marks, shortest=0.0)
-
-    def begin_release(self, state: int) -> "Lease":
-        self.end(state)
-        self.activity = RELEASE
-        self.pool.account.in_progress.add(self)
-        return self
+        self.release_shape = (self.release_shape or self.pool.release_shape).variant(marks, shortest=0.0)
 
     def end_release(self, error: BaseException | None) -> None:
         """By now another caller may have the session, so this leaves it alone."""
@@ -220,19 +227,20 @@ class Lease:
         account.seconds[RELEASE] += end - self.since
         if error is not None:
             self._mark_release({names.ERROR_TYPE: type_name(error)})
-        outlet.emit((self.release_shape, self.parent, self.since, end, 0.0, None, None))
+        outlet.emit(
+            (self.release_shape or self.pool.release_shape, self.parent, self.since, end, 0.0, None, None)
+        )
         if len(outlet.pending) >= BATCH:
             outlet.work_off()
 
     def abandon(self, slot_lost: bool) -> None:
         """Collected without being returned. Safe inside the garbage collector."""
         moment = now()
-        split = self.split(moment)
         if slot_lost:
             self.pool.lost.append(self)
         else:
             self.session.state = IDLE
-        overdue = self._let_go(moment)
+        split, overdue = self._let_go(moment)
         self.pool.account.count(catalogue.LEAKS, "collected")
         postponed.append(lambda: leaks.collected(self, moment, split, overdue))
 

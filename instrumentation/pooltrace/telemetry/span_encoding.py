@@ -7,7 +7,8 @@ encodes what repeats, once, and each span adds only its ids, times and numbers, 
 import random
 import struct
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from math import trunc
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -17,6 +18,7 @@ from pooltrace import __version__
 from pooltrace.telemetry import clock, names
 from pooltrace.telemetry.records import Attributes, Parent, Record, Shape, Value
 
+_MAX_REMEMBERED = 1024
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FLAGS = {remote: Span(flags=_REMOTE if remote else _LOCAL).SerializeToString() for remote in (False, True)}
@@ -38,12 +40,24 @@ def _length(size: int) -> bytes:
     return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + _length(size >> 7)
 
 
-class _SpanHeaders(dict[int, bytes]):
-    def __missing__(self, size: int) -> bytes:
-        return self.setdefault(size, _SPAN + _length(size))
+class _Remembered(dict[int, bytes]):
+    """A cache that is quicker to read than `lru_cache`."""
+
+    def __init__(self, encode: Callable[[int], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, number: int) -> bytes:
+        if len(self) >= _MAX_REMEMBERED:
+            self.clear()
+        return self.setdefault(number, self._encode(number))
 
 
-_headers = _SpanHeaders()
+_headers = _Remembered(lambda size: _SPAN + _length(size))
+
+
+@cache
+def _counts_under(key: str) -> _Remembered:
+    return _Remembered(partial(_attribute, key))
 
 
 def _key_value(key: str, value: Value) -> KeyValue:
@@ -55,7 +69,7 @@ def _attribute(key: str, value: Value) -> bytes:
     return Span(attributes=[_key_value(key, value)]).SerializeToString()
 
 
-_common_attribute = lru_cache(maxsize=1024, typed=True)(_attribute)
+_common_attribute = lru_cache(maxsize=256, typed=True)(_attribute)
 
 
 def _parent_fields(parent: Parent) -> bytes:
@@ -70,38 +84,36 @@ def _parent_fields(parent: Parent) -> bytes:
 
 class SpanEncoder:
     def __init__(self, value_limit: int | None, event_limit: int | None) -> None:
-        self._random_bits = random.Random().getrandbits  # The global generator is the application's.
+        self._random_bytes = random.Random().randbytes  # The global generator is the application's.
         self._value_limit = value_limit
         self._event_limit = event_limit
 
-    def encode(self, records: Iterable[Record]) -> tuple[bytes, int]:
+    def encode(self, records: list[Record]) -> tuple[bytes, int]:
         """The sampled records as repeated `ScopeSpans.spans` fields, and how many they are."""
         parts: list[bytes] = []
         offset = clock.offset_ns
-        random_bits = self._random_bits
-        for shape, parent, start, end, _, count, seconds in records:
+        new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q")
+        for (shape, parent, start, end, _, count, seconds), span_id in zip(records, new_ids, strict=True):
             if not parent.sampled or end - start < shape.shortest:
                 continue
             template = shape.template
             if template is None or template[0] is not self:
                 template = shape.template = self._template(shape, end)
-            _, fixed, pack_seconds, slots = template
+            _, fixed, counts, pack_seconds, slots = template
             if count is not None:
-                fixed += _common_attribute(shape.count_key, count)
+                fixed += counts[count]
             if seconds is not None:
                 slots[1::2] = seconds
                 fixed += pack_seconds(*slots)
-            own_id = parent.own_id
-            span_id = int.from_bytes(own_id.to_bytes(8, "big"), "little") if own_id else random_bits(64) or 1
+            if parent.own_id:
+                span_id = int.from_bytes(parent.own_id.to_bytes(8, "big"), "little")
             variable = (parent.wire or _parent_fields(parent)) + _pack_id_and_times(
-                _SPAN_ID, span_id, _START, int(start * 1e9) + offset, _END, int(end * 1e9) + offset
+                _SPAN_ID, span_id or 1, _START, trunc(start * 1e9) + offset, _END, trunc(end * 1e9) + offset
             )
             parts += (_headers[len(variable) + len(fixed)], variable, fixed)
         return b"".join(parts), len(parts) // 3
 
-    def _template(
-        self, shape: Shape, end: float
-    ) -> tuple["SpanEncoder", bytes, Callable[..., bytes], list[Any]]:
+    def _template(self, shape: Shape, end: float) -> tuple[Any, ...]:
         span = Span(
             name=shape.name,
             kind=Span.SPAN_KIND_CLIENT if shape.phase in names.CLIENT_PHASES else Span.SPAN_KIND_INTERNAL,
@@ -123,7 +135,13 @@ class SpanEncoder:
         # A double is the last eight bytes of its attribute.
         prefixes = [_common_attribute(key, 1.0)[:-8] for key in shape.seconds_keys]
         layout = struct.Struct("<" + "".join(f"{len(prefix)}sd" for prefix in prefixes))
-        return self, fixed, layout.pack, [slot for prefix in prefixes for slot in (prefix, 0.0)]
+        return (
+            self,
+            fixed,
+            _counts_under(shape.count_key),
+            layout.pack,
+            [slot for prefix in prefixes for slot in (prefix, 0.0)],
+        )
 
 
 def _cut(attributes: Attributes, limit: int | None) -> Iterable[tuple[str, Value]]:
