@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "instrumentation/pooltrace"
-BASICS = {"__version__", "faults", "settings", "worker", "durations"}
+BASICS = {"__version__", "faults", "settings", "worker", "realtime", "durations"}
 MAY_IMPORT = {
     "sql": set(),
     "throwaway": set(),

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -80,6 +81,10 @@ def _forget(keep_counters: bool) -> None:
 
 def _close_outlet() -> None:
     outlet.close()
+    _stop_threads()
+
+
+def _stop_threads() -> None:
     for running in (_upkeep, _probe):
         if running is not None:
             running.stop()
@@ -89,6 +94,9 @@ def _hook(library: str) -> None:
     try:
         import_module(f"pooltrace.hooks.{all_hooks()[library]}").install()
         hooked[library] = None
+        # Otherwise it waits for the first use: the SDK imports ssl, which gevent must be the first to patch.
+        if library in pooltrace_startup.DATABASE_HOOKS and "ssl" in sys.modules and outlet.load_sdk():
+            guarded(import_module("pooltrace.telemetry.own_export").import_otlp_exporters)
     except Exception as error:
         hooked[library] = f"{type(error).__name__}: {error}"
         faults.warn_once("pooltrace cannot hook this version of %s: %s", library, hooked[library])
@@ -96,6 +104,7 @@ def _hook(library: str) -> None:
 
 def _on_first_use() -> None:
     global _upkeep, _probe, _recorder
+    _stop_threads()
     _probe = _recorder = None
     if dsn := settings.current.server_dsn:
         _probe = guarded(_start_probe, dsn)
@@ -137,10 +146,10 @@ def finish(providers_too: bool = False) -> None:
 
 
 def _after_fork() -> None:
-    global _probe, _recorder
+    global _upkeep, _probe, _recorder
     if _probe is not None:
         guarded(_probe.after_fork)
-    _probe = _recorder = None
+    _upkeep = _probe = _recorder = None
     faults.count = 0
     guarded(_forget, keep_counters=False)
     guarded(outlet.after_fork)

@@ -4,6 +4,8 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable, Hashable
+from itertools import pairwise
+from types import TracebackType
 from typing import ParamSpec, TypeVar
 
 logger = logging.getLogger("pooltrace")
@@ -26,8 +28,15 @@ def warn_once(message: str, *arguments: object) -> None:
 def swallow() -> None:
     """Account for the exception being handled. Its message may quote SQL, so that is left out."""
     global count
-    count += 1
     kind, _, trace = sys.exc_info()
+    try:
+        is_ours = not _interrupts_the_application(kind, trace)
+    except RecursionError:
+        is_ours = True
+    if not is_ours:
+        del trace
+        raise
+    count += 1
     try:
         places = [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in traceback.walk_tb(trace)]
         warn_once(
@@ -39,6 +48,22 @@ def swallow() -> None:
         pass
     finally:
         del trace
+
+
+def _interrupts_the_application(kind: type[BaseException] | None, trace: TracebackType | None) -> bool:
+    """A job's time limit is raised wherever its thread happens to be, which may be in our code."""
+    frames = [frame for frame, _ in traceback.walk_tb(trace)]
+    for interrupted, called in pairwise(frames):
+        # A signal handler is passed the frame that it interrupts.
+        if not str(called.f_globals.get("__name__")).startswith("pooltrace."):
+            values = list(called.f_locals.values())
+            starred = [each for value in values if type(value) is tuple and len(value) < 9 for each in value]
+            if any(each is interrupted for each in values + starred):
+                return True
+    # One that another thread has set has no frame of its own.
+    name = getattr(kind, "__name__", "").lower()
+    in_our_frame = str(frames[-1].f_globals.get("__name__")).startswith("pooltrace.")
+    return in_our_frame and ("timeout" in name or "timelimit" in name)
 
 
 def guarded(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:

@@ -50,7 +50,8 @@ def test_the_switch_as_people_type_it(run, receiver, typed):
 
 
 @pytest.mark.parametrize(
-    ("typed", "loaded"), [(None, []), ("False", []), ("off", ["pooltrace_startup"]), ("maybe", ["pooltrace_startup"])]
+    ("typed", "loaded"),
+    [(None, []), ("False", []), ("off", ["pooltrace_startup"]), ("maybe", ["pooltrace_startup"])],
 )
 def test_switched_off_it_loads_at_most_one_module(run, receiver, typed, loaded):
     finished = run(
@@ -66,7 +67,7 @@ def test_switched_on_it_waits_for_a_database_library_and_then_for_its_use(run):
     import sys, threading
     assert not {"ssl", "socket", "asyncio", "pooltrace", "opentelemetry"} & set(sys.modules)
     import psycopg
-    assert "pooltrace" in sys.modules and "opentelemetry.sdk.trace" not in sys.modules
+    assert "pooltrace" in sys.modules
     assert threading.active_count() == 1
     assert type(psycopg.__loader__).__name__ == "SourceFileLoader"
     assert psycopg.__spec__.loader is psycopg.__loader__

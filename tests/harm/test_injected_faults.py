@@ -57,6 +57,7 @@ def application(dsn):
 def traced(dsn, on_call):
     def tracer(frame, _event, _argument):
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        del frame  # Whatever raises with the interrupted frame in hand is taken for a signal handler.
         if (
             module.startswith(PARTS)
             and code.co_name not in GUARDS

@@ -65,8 +65,15 @@ def test_bad_standard_settings_warn_and_the_rest_works(run, receiver):
         OTEL_METRIC_EXPORT_INTERVAL="soon",
         OTEL_EXPORTER_OTLP_PROTOCOL="http/json",
         OTEL_SPAN_EVENT_COUNT_LIMIT="many",
+        OTEL_METRICS_EXEMPLAR_FILTER="none",
     )
-    for named in ("nonesuch", "OTEL_METRIC_EXPORT_INTERVAL", "http/json", "OTEL_SPAN_EVENT_COUNT_LIMIT"):
+    for named in (
+        "nonesuch",
+        "OTEL_METRIC_EXPORT_INTERVAL",
+        "http/json",
+        "OTEL_SPAN_EVENT_COUNT_LIMIT",
+        "EXEMPLAR",
+    ):
         assert finished.stderr.count(named) == 1
     assert len(receiver.spans()) == 201
 

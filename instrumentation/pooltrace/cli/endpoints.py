@@ -50,6 +50,10 @@ def try_endpoints(signal: own_export.Signal) -> Iterator[tuple[bool, str]]:
             f"{without_credentials(_endpoint(signal))} ({'grpc' if '.grpc.' in module else 'http/protobuf'})"
         )
         cause = _why_not(exporter, [] if signal == "traces" else MetricsData([]))
+        if cause and ".http." in module and "://" not in _endpoint(signal) and "default" not in where:
+            cause += "; start the endpoint with http:// or https://"
+        elif cause and ".http." in module and cause.startswith(("no answer", "it failed")):
+            cause += "; if it speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc"
         yield cause is None, f"{where} " + (f"does not accept data: {cause}" if cause else "accepts data")
 
 

@@ -41,6 +41,11 @@ def run(args: argparse.Namespace) -> int:
         return BAD_INPUT
     if given.source:
         print(f"From {printable(given.source)}", end="\n\n")
+    if given.cause not in (None, "healthy", "pool_too_small"):
+        cause = printable(str(given.cause))
+        print(
+            f"Its cause is {cause}. Mend that first: these figures size the pool for the fault.", end="\n\n"
+        )
     print("\n\n".join(map(_render, sections)))
     return FITS if all(section.fits for section in sections) else DOES_NOT_FIT
 

@@ -27,6 +27,7 @@ class PlanInput:
     """None is a figure that was not given."""
 
     source: str | None = None
+    cause: str | None = None
     rate: Fraction | None = None
     hold: Fraction | None = None
     headroom: Fraction = DEFAULT_HEADROOM
@@ -150,7 +151,7 @@ def _choose_pool(path: str, name: str | None) -> dict[str, Any]:
         if pool.get("pooled") is True if name is None else pool["name"] == name:
             return pool
     problem = "no connection pool" if name is None else f"no pool named {name!r}"
-    names = ", ".join(pool["name"][:100] for pool in pools[:20])
+    names = ", ".join(pool["name"][:100] for pool in pools[:20] if pool.get("pooled") is True)
     raise PlanInputError(f"{path} has {problem}" + (f"; --pool takes: {names}" if names else ""))
 
 
@@ -174,6 +175,8 @@ def _read_pools(path: str) -> list[dict[str, Any]]:
 
 def _fill_from_report(given: dict[str, Any], pool: dict[str, Any], path: str) -> None:
     source = given["source"] = f"pool {pool['name']} in {path}"
+
+    given["cause"] = pool.get("cause")
 
     def field(key: str, parse: Callable[[str], Any], instead: str) -> Any:
         try:

@@ -206,7 +206,8 @@ def _held_idle(history: History, tally: Tally) -> Explanation:
         "The application holds connections without using them",
         evidence,
         answer if is_starved(tally) else "No. Nobody waits yet, but open transactions keep their locks.",
-        "Commit and give the connection back before slow work, such as a call to another service.",
+        "Commit and give the connection back before slow work, such as a call to another service, and "
+        "before borrowing a second one. A connection that is kept for good, as for LISTEN, needs no pool.",
     )
 
 

@@ -76,7 +76,8 @@ class Ledger:
             elif shape.phase == "queue":
                 self.histograms["queue"].add(durations)
             else:
-                self._add_statements(shape, durations)
+                overlap = names.PIPELINED in shape.attributes
+                self._add_statements(shape, _without_overlap(records) if overlap else durations)
 
     def _add_leases(self, shape: Shape, records: list[Record]) -> None:
         usage = _entry(self.sites, site_key(shape.attributes))
@@ -190,3 +191,13 @@ def _entry(table: dict[Key, Usage], key: Key) -> Usage:
             table.update(kept)
         table[key] = Usage()
     return table[key]
+
+
+def _without_overlap(records: list[Record]) -> list[float]:
+    """Statements in one pipeline wait for their answers together, and that time passes only once."""
+    counted_until: dict[int | None, float] = {}
+    durations = []
+    for _, _, start, end, _, backend_id, _ in records:
+        durations.append(end - max(start, counted_until.get(backend_id, start)))
+        counted_until[backend_id] = end
+    return sorted(durations)

@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +14,7 @@ from pooltrace.diagnosis.watch import Watch
 from pooltrace.diagnosis.worst_requests import WorstRequests
 from pooltrace.model import loops
 from pooltrace.model.accounts import Account, all_accounts
+from pooltrace.realtime import time
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.records import Record, Shape
 

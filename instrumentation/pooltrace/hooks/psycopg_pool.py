@@ -1,7 +1,6 @@
 """psycopg_pool: its queueing and null pools, sync and async."""
 
 import re
-import time
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +17,7 @@ from pooltrace.model.leases import Lease, check_failed, waiting_lease
 from pooltrace.model.pools import Limits, Pool, framework_name, pools, register_once
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.sessions import Session, sessions
+from pooltrace.realtime import time
 
 _OUTCOMES: dict[type, Outcome] = {
     psycopg_pool.PoolTimeout: "timeout",

@@ -64,7 +64,11 @@ class Lease:
         if pool.nests:
             self.token = scope.set(self)
         self.start = self.since = now()
-        pool.waiting.add(self)
+        try:
+            pool.waiting.add(self)
+        except BaseException:  # An interrupt, which Python delivers after a call.
+            pool.waiting.discard(self)
+            raise
 
     @property
     def is_waiting(self) -> bool:
@@ -124,6 +128,7 @@ class Lease:
         session.context = self.context
         session.parent = parent
         session.muted = False
+        session.calls = 0  # An interrupt may have cut a call's bookkeeping short.
         self.context = session.last_statement = session.session_state_since = None
         session.since = moment  # Until now it was nobody's, and that time is not counted.
         session.activity = session.resting = IDLE_HELD

@@ -6,13 +6,13 @@ loop from a blocked one, and would be silent for as long as the loop is blocked.
 
 import contextvars
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pooltrace import settings
+from pooltrace.realtime import time
 from pooltrace.telemetry import catalogue, sources
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.outlet import outlet

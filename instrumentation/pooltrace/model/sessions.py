@@ -204,8 +204,10 @@ class Session:
         else:
             self.transaction_since = self.transaction_since or start
             idle = IDLE_IN_TRANSACTION
-        self.calls -= 1
-        if not self.calls:
+        if self.calls > 1:
+            self.calls -= 1
+        else:
+            self.calls = 0
             self.seconds[self.activity] += end - self.since
             self.since = end
             self.activity = self.resting = idle

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import CodeType, FrameType
 
 from pooltrace.model.targets import exportable
@@ -26,12 +27,13 @@ _APPLICATION, _LIBRARY, _END = 1, 2, 3
 
 
 class Site:
-    __slots__ = ("_code", "attributes", "label")
+    __slots__ = ("_code", "attributes", "is_generator", "label")
 
     def __init__(self, frame: FrameType) -> None:
         self._code: CodeType = frame.f_code  # Its id is in the cache's key, so it has to stay alive.
         path, line = frame.f_code.co_filename, frame.f_lineno or 0
         function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+        self.is_generator = bool(frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR))
         self.label = exportable(f"{os.path.basename(path)}:{line}")
         self.attributes: dict[str, Value] = {
             names.CODE_FILE: exportable(path[-200:]),
@@ -54,13 +56,24 @@ def call_site(own_frames: int = 1) -> Site | None:
             if role != _LIBRARY:
                 if role == _END:
                     return None
-                return _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
+                site = _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
+                return _user_of_helper(frame) or site if site.is_generator else site
             frame = frame.f_back
         # SQLAlchemy runs its async calls in a greenlet, whose stack stops short of the caller.
         if crossed_greenlet or "greenlet" not in sys.modules:
             return None
         frame = getattr(sys.modules["greenlet"].getcurrent().parent, "gr_frame", None)
         crossed_greenlet = True
+
+
+def _user_of_helper(frame: FrameType) -> Site | None:
+    """Everyone borrows on the same line of a `@contextmanager` helper, so the `with` line says more."""
+    entering = frame.f_back
+    user = entering and entering.f_back
+    if entering is None or user is None or entering.f_globals.get("__name__") != "contextlib":
+        return None
+    site = site_among([user])
+    return site and ((site.is_generator and _user_of_helper(user)) or site)
 
 
 def site_among(frames: list[FrameType]) -> Site | None:

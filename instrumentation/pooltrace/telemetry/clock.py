@@ -1,6 +1,6 @@
 """Phases are timed on the monotonic clock, and placed on the wall clock only when they are exported."""
 
-import time
+from pooltrace.realtime import time
 
 now = time.perf_counter
 

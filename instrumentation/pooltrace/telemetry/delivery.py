@@ -1,10 +1,10 @@
 """Counts what an exporter could not deliver, and logs one line per outage and one on recovery."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from pooltrace.faults import logger
+from pooltrace.realtime import time
 from pooltrace.telemetry import sources
 
 _QUIET_BEFORE_RECOVERY = 2.0  # A receiver that is merely too slow succeeds and loses by turns.

@@ -3,7 +3,6 @@
 The reader, its exporter and its temporality stay the application's, so nothing of theirs is bypassed.
 """
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from pooltrace import __version__
 from pooltrace.faults import guarded
+from pooltrace.realtime import time
 from pooltrace.telemetry import identity, names, sdk_insides, sources
 from pooltrace.telemetry.buckets import Buckets, all_series
 from pooltrace.telemetry.catalogue import Metric

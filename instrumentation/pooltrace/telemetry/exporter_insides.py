@@ -14,6 +14,8 @@ from typing import Any
 from opentelemetry.exporter.otlp.proto.common._internal import _encode_resource as encode_resource
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
+from pooltrace.realtime import time
+
 __all__ = ["EncodedBatch", "encode_resource", "private_copy", "quiet_copy"]
 
 _silent = logging.Logger("pooltrace.exporter", logging.CRITICAL + 1)
@@ -43,13 +45,15 @@ class _EncodedBatchStub:
 
 
 def quiet_copy(part: Any, **replaced_globals: object) -> Any:
-    """A shallow copy whose methods log nothing and leave the application's `random` sequence alone."""
+    """A shallow copy whose methods log nothing, and use neither the application's `random` nor its `time`."""
     replaced = {"logger": _silent, "_logger": _silent, "random": random.Random(), **replaced_globals}
     methods: dict[str, object] = {}
     for ancestor in reversed(type(part).__mro__):
         for name, member in vars(ancestor).items():
             if type(member) is FunctionType and member.__module__.startswith("opentelemetry.exporter."):
                 scope = member.__globals__ | replaced
+                if "time" in scope:
+                    scope["time"] = time.time if callable(scope["time"]) else time
                 rebound = FunctionType(member.__code__, scope, name, member.__defaults__, member.__closure__)
                 rebound.__kwdefaults__ = member.__kwdefaults__
                 methods[name] = rebound

@@ -41,6 +41,7 @@ def after_fork() -> None:
 
 class MetricWays:
     def __init__(self, explicit: Any, settled: Settled) -> None:
+        own_export.other_provider = None
         self._explicit = explicit
         self._settled = settled
         self._given: Any = self  # The application's provider, or None; this stands for "not looked yet".
@@ -85,6 +86,8 @@ class MetricWays:
             if not (exporters := own_export.make_exporters("metrics")):
                 return
             self._provider = provider = own_export.meter_provider(exporters)
+        else:
+            own_export.other_provider = given
         if provider not in _instruments:
             _instruments[provider] = _Instruments(provider, self._settled)
         _instruments[provider].observables.active = True

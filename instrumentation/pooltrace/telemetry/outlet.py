@@ -1,24 +1,26 @@
 """The one door through which the model hands over records.
 
-It stays shut, with no thread started and no SDK imported, until the process first uses a database.
+It stays shut, with no thread started, until the process first uses a database.
 """
 
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 
 from pooltrace.faults import guarded, warn_once
+from pooltrace.realtime import time
 from pooltrace.telemetry import buckets, clock, sources
 from pooltrace.telemetry.public_api import ApiHistograms, ApiSpans
 from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BatchReader, Route
+from pooltrace.worker import deaf_to_signals
 
 if TYPE_CHECKING:
     from pooltrace.telemetry.metric_ways import MetricWays
@@ -64,6 +66,9 @@ class Outlet:
     def close(self) -> None:
         self.flush(EXIT_WAIT)
         self._providers = None
+        self._stop_ways()
+
+    def _stop_ways(self) -> None:
         for ways in (self.spans, self.metrics):
             if ways is not None:
                 ways.stop()
@@ -94,26 +99,40 @@ class Outlet:
         self.ready()
         return self._route.parent(context)
 
-    def choose(self) -> None:
-        with self._choice_lock:
-            if self._providers is not None and not self._choosing:
-                self._choosing = True
-                try:
-                    guarded(self._choose, *self._providers)
-                finally:
-                    self._choosing = False
-                    self._pid = os.getpid()
-
-    def _choose(self, tracer_provider: Any, meter_provider: Any) -> None:
+    def load_sdk(self) -> bool:
+        """Its imports take long enough to trip a deadline, so they are best done before the first use."""
         try:
-            from pooltrace.telemetry.metric_ways import MetricWays
-            from pooltrace.telemetry.sdk_insides import FlushRelay
-            from pooltrace.telemetry.span_ways import SpanWays
+            import_module("pooltrace.telemetry.metric_ways")
+            import_module("pooltrace.telemetry.span_ways")
         except (ImportError, ValueError) as error:  # The SDK reads some variables as it is imported.
             warn_once(
                 "pooltrace exports nothing, because the OpenTelemetry SDK does not load: %s", str(error)
             )
-            return
+            return False
+        return True
+
+    def choose(self) -> None:
+        with self._choice_lock:
+            if self._providers is None or self._choosing:
+                return
+            first = self.spans is None
+            self._choosing = True
+            try:
+                with deaf_to_signals() if first else nullcontext():  # Exporters start threads too.
+                    if not first or self.load_sdk():
+                        guarded(self._choose, *self._providers)
+                self._pid = os.getpid()
+            except BaseException:  # Interrupted: the next use tries again.
+                if first:
+                    self._stop_ways()
+                raise
+            finally:
+                self._choosing = False
+
+    def _choose(self, tracer_provider: Any, meter_provider: Any) -> None:
+        from pooltrace.telemetry.metric_ways import MetricWays
+        from pooltrace.telemetry.sdk_insides import FlushRelay
+        from pooltrace.telemetry.span_ways import SpanWays
 
         first = self.spans is None
         if self.spans is None or self.metrics is None:

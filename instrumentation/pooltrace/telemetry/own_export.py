@@ -1,10 +1,12 @@
 """Export by ourselves, as the standard OTEL_* variables say, for a signal that has no provider."""
 
+import logging
 import os
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from opentelemetry.sdk import metrics, trace
@@ -21,6 +23,11 @@ Signal = Literal["traces", "metrics"]
 
 _DEFAULT_METRIC_INTERVAL = 60.0
 _DEFAULT_SPAN_INTERVAL = 5.0
+_EXEMPLAR_FILTERS: dict[str, type[metrics.ExemplarFilter]] = {
+    "trace_based": metrics.TraceBasedExemplarFilter,
+    "always_on": metrics.AlwaysOnExemplarFilter,
+    "always_off": metrics.AlwaysOffExemplarFilter,
+}
 _OTLP_BY_ENTRY_POINT = {"otlp": None, "otlp_proto_http": "http", "otlp_proto_grpc": "grpc"}
 
 
@@ -65,13 +72,28 @@ def protocol(signal: Signal) -> str:
 
 def make_exporters(signal: Signal) -> list[Any]:
     exporters = []
+    header_parser = logging.getLogger("opentelemetry.util.re")
+    header_parser.addFilter(_hide_bad_header)
     for name in exporter_names(signal):
         try:
             exporters.append(_exporter_class(signal, name)())
         except Exception as error:
             # The message could quote a header, and so a credential.
             warn_once("pooltrace cannot make the %s exporter %r: %s", signal, name, type(error).__name__)
+    header_parser.removeFilter(_hide_bad_header)
     return exporters
+
+
+def _hide_bad_header(_record: logging.LogRecord) -> bool:
+    """The SDK would log it whole, with its token."""
+    warn_once("pooltrace ignores a part of OTEL_EXPORTER_OTLP_HEADERS: expected name=value,name=value")
+    return False
+
+
+def import_otlp_exporters() -> None:
+    for signal in get_args(Signal):
+        for name in _OTLP_BY_ENTRY_POINT.keys() & exporter_names(signal):
+            _exporter_class(signal, name)
 
 
 def _exporter_class(signal: Signal, name: str) -> Any:
@@ -83,19 +105,24 @@ def _exporter_class(signal: Signal, name: str) -> Any:
     return getattr(package, f"OTLP{kind}Exporter")
 
 
+# Where the application has a provider for the other signal, ours goes under the same service.
+other_provider: Any = None
+
+
 @cache
 def _detected_resource(_pid: int) -> Resource:
-    return Resource.create()
+    return sdk_insides.detect_resource()
 
 
 def resource() -> Resource:
-    return identity.for_this_process(_detected_resource(os.getpid()))
+    found = sdk_insides.resource_of(other_provider) or _detected_resource(os.getpid())
+    return identity.for_this_process(found)
 
 
 def tracer_parts(exporters: list[Any]) -> sdk_insides.TracerParts:
     for exporter in exporters:
         sdk_insides.require_stock_exporter(exporter)
-    resource()  # Detection starts a thread, which Python refuses once it is exiting.
+    resource()  # Detectors may start threads, which Python refuses once it is exiting.
     return sdk_insides.TracerParts(
         sdk_insides.sampling_of(sdk_insides.sampler_from_environment()),
         tuple(exporters),
@@ -131,7 +158,8 @@ class _Reader(MetricReader):
         self._delivery = Delivery("metrics")
 
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 0, **kwargs: Any) -> None:
-        self._delivery.attempt(self._exporter.export, metrics_data, 1)
+        data = MetricsData([replace(each, resource=resource()) for each in metrics_data.resource_metrics])
+        self._delivery.attempt(self._exporter.export, data, 1)
 
     def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
         pass
@@ -139,7 +167,14 @@ class _Reader(MetricReader):
 
 def meter_provider(exporters: list[Any]) -> metrics.MeterProvider:
     readers = [each if isinstance(each, MetricReader) else _Reader(each) for each in exporters]
-    return metrics.MeterProvider(readers, resource(), shutdown_on_exit=False)
+    typed = _variable("OTEL_METRICS_EXEMPLAR_FILTER").lower() or "trace_based"
+    if typed not in _EXEMPLAR_FILTERS:
+        warn_once(
+            "pooltrace uses the default for OTEL_METRICS_EXEMPLAR_FILTER: expected one of %s",
+            ", ".join(_EXEMPLAR_FILTERS),
+        )
+    exemplars = _EXEMPLAR_FILTERS.get(typed, metrics.TraceBasedExemplarFilter)()
+    return metrics.MeterProvider(readers, resource(), exemplars, shutdown_on_exit=False)
 
 
 def metric_interval() -> float:

@@ -220,6 +220,25 @@ def instance_id_made_here() -> str | None:
     return getattr(resources, "_service_instance_id", None) if made_here else None
 
 
+def detect_resource() -> resources.Resource:
+    """`Resource.create` starts threads, which fails once Python is exiting. So this avoids it if it can."""
+    if os.environ.get("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS", "").strip():
+        return resources.Resource.create()
+    resource = resources._DEFAULT_RESOURCE
+    for name in ("ServiceInstanceIdResourceDetector", "OTELResourceDetector"):
+        if detector := getattr(resources, name, None):
+            resource = resource.merge(detector().detect())
+    if resource.attributes.get(resources.SERVICE_NAME):
+        return resource
+    unnamed = f"unknown_service:{os.path.basename(sys.executable or 'python')}"
+    return resource.merge(resources.Resource({resources.SERVICE_NAME: unnamed}))
+
+
+def resource_of(provider: Any) -> resources.Resource | None:
+    resource = getattr(getattr(provider, "_sdk_config", provider), "resource", None)
+    return resource if isinstance(resource, resources.Resource) else None
+
+
 def sampler_from_environment() -> sampling.Sampler:
     return sampling._get_from_env_or_default()
 

@@ -46,6 +46,8 @@ class SpanWays:
             self._tracer = None if provider is None else self._tracer_from(provider)
             if provider is None:
                 self._choose_own()
+            else:
+                own_export.other_provider = provider
         if self._shut_down:
             self.way, self.sampling, self.explanation = None, NEVER, "off: the provider has shut down"
         elif provider is not None:
