@@ -11,9 +11,9 @@ from importlib.util import find_spec
 import psycopg
 import pymysql
 
-from benchmarks import footprint
-from benchmarks.cases import HEADLINE, MATRIX
-from benchmarks.measuring import added_cpu
+from benchmarks import breakdown, footprint
+from benchmarks.cases import BREAKDOWNS, HEADLINE, MATRIX
+from benchmarks.measuring import added_cpu, added_cpu_by_part
 from benchmarks.stacks import STACKS
 from benchmarks.workloads import SCHEMA
 from pooltrace.throwaway.mysql import throwaway_mysql
@@ -85,7 +85,10 @@ def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--all", action="store_true", help="the whole matrix, not just the two headline rows")
     parser.add_argument(
-        "--only", metavar="TEXT", action="append", help="rows whose title has this text, or 'footprint'"
+        "--only",
+        metavar="TEXT",
+        action="append",
+        help="rows whose title has this text, or 'breakdown' or 'footprint'",
     )
     parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
@@ -110,6 +113,12 @@ def main():
                 *show(ours),
                 *judge(case, peer, ours),
             )
+        if options.all or "breakdown" in (options.only or ()):
+            print_header("Added µs", *breakdown.COLUMNS)
+            for case in BREAKDOWNS:
+                print_row(
+                    case.title, *map(round, added_cpu_by_part(case, server("postgres"), options.rounds))
+                )
         if options.all or "footprint" in (options.only or ()):
             print_footprint(server("postgres"), options.rounds)
 

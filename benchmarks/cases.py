@@ -9,7 +9,7 @@ from benchmarks.stacks import STACKS
 class Case:
     title: str
     bar: float | None = 0.5  # A ratio to the peer, or microseconds where `compare` is "absolute".
-    compare: str = "ratio"  # Or "per span", or "absolute".
+    compare: str = "ratio"  # Or "per span", "absolute" or "breakdown".
     stack: str = "psycopg"
     workload: str = "repeated"
     statements: int = 1
@@ -56,4 +56,11 @@ MATRIX = [
     Case("100,000 rows by iteration, per row", 0.5, "absolute", workload="iteration"),
     Case("100,000 rows by fetchone, per row", 0.5, "absolute", workload="fetchone"),
     Case("thread pool with no database, per task", 2.0, "absolute", workload="thread pool"),
+]
+
+BREAKDOWNS = [
+    Case("psycopg, 1 statement", compare="breakdown"),
+    Case("ever-new SQL, 1 statement", compare="breakdown", workload="ever-new"),
+    Case("unsampled", compare="breakdown", sampled=0.0),
+    Case("public API", compare="breakdown", way="api"),
 ]

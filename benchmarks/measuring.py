@@ -11,6 +11,7 @@ from statistics import median, quantiles
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from benchmarks.breakdown import COLUMNS, added_by_part
 from benchmarks.datadog_receiver import DatadogReceiver
 from benchmarks.stacks import STACKS
 from benchmarks.workloads import WORKLOADS
@@ -85,7 +86,8 @@ def _subject(case, role, server):
         command = [case.launcher, *command]
     elif case.launcher and role == "pooltrace":
         command = [*case.launcher.split(), "--", *command]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    quiet = subprocess.DEVNULL if case.launcher == "pooltrace run" else None  # Its report.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": quiet, "text": True}
     receiver = DatadogReceiver() if case.peer == "ddtrace" and role.startswith("peer") else OtlpReceiver()
     with receiver, subprocess.Popen(command, env=_variables(case, role, receiver), **pipes) as process:
         subject = Subject(process, receiver)
@@ -99,7 +101,7 @@ def _subject(case, role, server):
 @contextmanager
 def subjects(case, server):
     roles = ["bare", "pooltrace"]
-    if STACKS[case.stack][2] and case.compare != "absolute":
+    if STACKS[case.stack][2] and case.compare in ("ratio", "per span"):
         roles += ["peer", "peer's bare"] if case.peer == "ddtrace" else ["peer"]
     with ExitStack() as stack:
         yield {role: stack.enter_context(_subject(case, role, server)) for role in roles}
@@ -155,3 +157,14 @@ def added_cpu(case, server, rounds):
         return Cost(median(added), (high - low) / rounds**0.5, (spans[role] - spans[bare]) / (rounds * units))
 
     return median(cpu["bare"]), {role: cost(role) for role in ("peer", "pooltrace") if role in cpu}
+
+
+def added_cpu_by_part(case, server, rounds):
+    with subjects(case, server) as running:
+        added = []
+        for turn in range(rounds + 1):
+            parts = {role: subject.ask("parts", 1000) for role, subject in rotated(running.items(), turn)}
+            added.append(added_by_part(parts["bare"], parts["pooltrace"]))
+            for subject in running.values():
+                subject.spans_received()
+    return [median(each[part] for each in added[1:]) for part in COLUMNS]

@@ -56,6 +56,8 @@ class Application:
                 if role == "peer":
                     set_up_peer(case)
             self.request = trace.get_tracer("application").start_as_current_span
+        if case.compare == "breakdown":
+            import_module("benchmarks.breakdown").time_the_parts()
         transaction = STACKS[case.stack][0](server, 1 if case.concurrency == 1 else POOL_SIZE)
         self.loop = None
         if inspect.iscoroutine(transaction):
@@ -93,6 +95,13 @@ class Application:
             self._requests(units)
         self.flush()
         return time.process_time() - start
+
+    def parts(self, units):
+        """Microseconds for one unit, by part."""
+        so_far = import_module("benchmarks.breakdown").seconds_so_far
+        before = so_far()
+        self.cpu(units)
+        return {part: (seconds - before.get(part, 0)) / units * 1e6 for part, seconds in so_far().items()}
 
     def metric_export(self):
         """CPU seconds for one collection and export of all metrics."""

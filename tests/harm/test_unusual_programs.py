@@ -55,14 +55,14 @@ def test_an_interrupt_during_the_first_use_does_not_end_telemetry(run, receiver)
     assert statements(receiver) == receiver.total("db.client.operation.duration") == 1
 
 
-def test_the_first_connection_imports_next_to_nothing(run):
-    finished = run("""
-        import sys
-        before = set(sys.modules)
-        connect()
-        print([name for name in set(sys.modules) - before if name.startswith(("opentelemetry", "google"))])
-        """)
-    assert finished.stdout == "[]\n"
+def test_the_first_connection_imports_next_to_nothing(postgres, receiver, tmp_path):
+    program = f"import sys; sys.modules['gevent'] = None\n{CONNECT}"
+    program += "before = len(sys.modules); connect(); print(len(sys.modules) - before)"
+    assert int(run_program(program, tmp_path, receiver, DSN=postgres.dsn, POOLTRACE_ENABLED="1").stdout) < 5
+
+
+def test_gevent_can_still_patch_before_the_http_libraries_load(run):
+    assert run("import sys; print({'urllib3', 'requests'} & set(sys.modules))").stdout == "set()\n"
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])

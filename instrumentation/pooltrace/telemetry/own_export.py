@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
@@ -91,9 +92,13 @@ def _hide_bad_header(_record: logging.LogRecord) -> bool:
 
 
 def import_otlp_exporters() -> None:
+    """Ahead of the first use, unless gevent or eventlet may yet patch `ssl`, which would break `requests`."""
+    if find_spec("gevent") or find_spec("eventlet"):
+        return
     for signal in get_args(Signal):
         for name in _OTLP_BY_ENTRY_POINT.keys() & exporter_names(signal):
-            _exporter_class(signal, name)
+            if ".http." in _exporter_class(signal, name).__module__:
+                import_module("requests" if find_spec("requests") else "urllib3")
 
 
 def _exporter_class(signal: Signal, name: str) -> Any:
