@@ -23,10 +23,10 @@ def time_the_parts():
 
     def timed(part, method):
         def call(*arguments):
-            start = time.perf_counter()
+            start = time.thread_time()
             method(*arguments)
             if threading.current_thread() is threading.main_thread():
-                _spent[part] += time.perf_counter() - start
+                _spent[part] += time.thread_time() - start
 
         return call
 

@@ -25,7 +25,7 @@ METRIC_INTERVAL = 60
 class Subject:
     def __init__(self, process, receiver):
         self._process = process
-        self._receiver = receiver
+        self.receiver = receiver
 
     def tell(self, *message):
         print(json.dumps(message), file=self._process.stdin, flush=True)
@@ -36,7 +36,7 @@ class Subject:
 
     def spans_received(self):
         """Since the last call."""
-        return self._receiver.take_span_count()
+        return self.receiver.take_span_count()
 
 
 class OtlpReceiver(Receiver):
@@ -47,6 +47,11 @@ class OtlpReceiver(Receiver):
             each for body in bodies for each in ExportTraceServiceRequest.FromString(body).resource_spans
         ]
         return sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
+
+
+def only_instrumentor(name):
+    others = entry_points(group="opentelemetry_instrumentor").names - {name}
+    return {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(others)}
 
 
 def _variables(case, role, receiver):
@@ -63,9 +68,8 @@ def _variables(case, role, receiver):
         }
     if case.launcher == "opentelemetry-instrument":
         wanted = {"peer": STACKS[case.stack][2].split(".")[0], "pooltrace": "pooltrace"}.get(role)
-        others = entry_points(group="opentelemetry_instrumentor").names - {wanted}
-        variables["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = ",".join(others)
-    elif role == "pooltrace":
+        variables |= only_instrumentor(wanted)
+    elif role.startswith("pooltrace"):
         variables |= {"POOLTRACE_ENABLED": "true", "POOLTRACE_EXPORT": "api" if case.way == "api" else None}
     if case.peer == "ddtrace":
         variables |= {
@@ -99,8 +103,8 @@ def _subject(case, role, server):
 
 
 @contextmanager
-def subjects(case, server):
-    roles = ["bare", "pooltrace"]
+def subjects(case, server, more_roles=()):
+    roles = ["bare", "pooltrace", *more_roles]
     if STACKS[case.stack][2] and case.compare in ("ratio", "per span"):
         roles += ["peer", "peer's bare"] if case.peer == "ddtrace" else ["peer"]
     with ExitStack() as stack:
