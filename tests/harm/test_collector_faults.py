@@ -9,6 +9,7 @@ import pytest
 
 from pooltrace.telemetry import delivery, direct_spans, sources
 from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.route import BATCH
 from tests.support.agent import running_agent, wait_until
 from tests.support.programs import run_program
 
@@ -73,7 +74,7 @@ def test_a_mute_collector_holds_up_no_caller_and_memory_stays_bounded(agent, pos
 
         assert len(agent.receiver.requests) == 1  # All that was done while one export hung.
         assert sum(len(chunk) for chunk, _ in outlet.spans.way._buffer) <= 200_000
-        assert len(outlet.pending) < 300
+        assert len(outlet.pending) < BATCH + 6
         assert sources.dropped["spans"] > 1500
         agent.receiver.mute = False
         agent.receiver.stop()

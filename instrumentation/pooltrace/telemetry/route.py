@@ -16,7 +16,7 @@ from pooltrace.telemetry.sampling import ALWAYS, ID_MASK, NEVER, Sampling
 
 # Callers work off their own records in small batches. The code runs with warm caches, no thread
 # holds the interpreter for long, and however busy the process is, no measurement is lost.
-BATCH = 240
+BATCH = 360
 
 BatchReader = Callable[[list[Record]], None]
 

@@ -46,18 +46,11 @@ class MeterParts(NamedTuple):
     exemplars: bool
 
 
-class FlushRelay(trace.SpanProcessor):
+class FlushRelay(NamedTuple):
     """Lets `force_flush` and `shutdown` on the application's provider reach our own buffer."""
 
-    def __init__(self, flush: Callable[[float], bool], shutdown: Callable[[], None]) -> None:
-        self._flush = flush
-        self._shutdown = shutdown
-
-    def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return self._flush(timeout_millis / 1000)
-
-    def shutdown(self) -> None:
-        self._shutdown()
+    flush: Callable[[float], bool]
+    shutdown: Callable[[], None]
 
 
 @contextmanager
@@ -127,13 +120,12 @@ def tracer_parts(provider: Any, tracer: Any) -> TracerParts:
             raise NotStock("our scope is disabled")
         exporters, intervals = [], []
         for processor in tracer.span_processor._span_processors:
-            if type(processor) is not FlushRelay:
-                _require_stock(processor, BatchSpanProcessor, "on_start", "on_end")
-                batcher = getattr(processor, "_batch_processor", processor)
-                exporters.append(getattr(batcher, "_exporter", None) or batcher.span_exporter)
-                require_stock_exporter(exporters[-1])
-                delay = getattr(batcher, "_schedule_delay_millis", None) or batcher.schedule_delay_millis
-                intervals.append(delay / 1000)
+            _require_stock(processor, BatchSpanProcessor, "on_start", "on_end")
+            batcher = getattr(processor, "_batch_processor", processor)
+            exporters.append(getattr(batcher, "_exporter", None) or batcher.span_exporter)
+            require_stock_exporter(exporters[-1])
+            delay = getattr(batcher, "_schedule_delay_millis", None) or batcher.schedule_delay_millis
+            intervals.append(delay / 1000)
         if not exporters:
             raise NotStock("the provider has no span processor")
         return TracerParts(
@@ -146,10 +138,22 @@ def tracer_parts(provider: Any, tracer: Any) -> TracerParts:
 
 
 def set_relay(provider: Any, relay: FlushRelay | None) -> None:
-    """Processors shut down in order, so ours goes first."""
+    """Ours goes before the processors. It is not one of them, or every span would pay for three calls."""
     holder = provider._active_span_processor
-    others = tuple(each for each in holder._span_processors if type(each) is not FlushRelay)
-    holder._span_processors = others if relay is None else (relay, *others)
+    if relay is None:
+        for name in ("force_flush", "shutdown"):
+            vars(holder).pop(name, None)
+        return
+
+    def force_flush(timeout_millis: int = 30000) -> bool:
+        ours = relay.flush(timeout_millis / 1000)
+        return bool(type(holder).force_flush(holder, timeout_millis) and ours)
+
+    def shutdown() -> None:
+        relay.shutdown()
+        type(holder).shutdown(holder)
+
+    vars(holder).update(force_flush=force_flush, shutdown=shutdown)
 
 
 def meter_parts(provider: Any, meter: Any) -> MeterParts:
