@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+import pickle
 import traceback
 import warnings
 import weakref
@@ -39,6 +40,11 @@ def test_every_patched_function_reads_the_same(agent):
             assert looks(getattr(owner, name)) == looks(original), (owner, name)
             compared += 1
     assert compared > 100
+
+
+def test_connect_functions_can_still_be_pickled(agent):
+    for connect in (import_module("asyncpg").connect, import_module("psycopg2").connect, psycopg.connect):
+        assert pickle.loads(pickle.dumps(connect)) == connect
 
 
 def test_a_traceback_ends_in_the_library_and_passes_through_the_applications_line(agent, postgres):

@@ -8,7 +8,7 @@ import asyncpg  # type: ignore[import-untyped]
 
 from pooltrace.hooks import libpq
 from pooltrace.hooks.connecting import Announced, ending_connect
-from pooltrace.hooks.patching import around
+from pooltrace.hooks.patching import around, patch
 from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
 from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.sessions import Driver, Session, sessions
@@ -90,7 +90,11 @@ def _begin_inner_connect(_loop: Any, kwargs: Any) -> Announced:
 def hook_connects() -> None:
     end = ending_connect(session_of)
     # Only the outer function can tell its own time limit from a cancellation.
-    for module in (asyncpg, asyncpg.connection):
-        around(module, "connect", _begin_connect, end)
+    one_function = asyncpg.connect is asyncpg.connection.connect  # It must stay one, or it cannot be pickled.
+    around(asyncpg.connection, "connect", _begin_connect, end)
+    if one_function:
+        patch(asyncpg, "connect", lambda _: asyncpg.connection.connect)
+    else:
+        around(asyncpg, "connect", _begin_connect, end)
     # Reached also by a `connect` that was imported by name before we came.
     around(asyncpg.connect_utils, "_connect", _begin_inner_connect, end)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from pooltrace.model.connects import connected
+from pooltrace.model.sessions import Driver, Session
 from pooltrace.model.targets import Target, intended_target
 
 SYSTEM = "postgresql"
@@ -19,5 +21,11 @@ def target_of_settings(settings: Mapping[str, Any]) -> Target:
     return intended_target(SYSTEM, host, setting("port") or (host and 5432), setting("dbname", "user"))
 
 
-def target_of_connection(info: Any) -> Target:
-    return Target(SYSTEM, info.host or None, int(info.port or 5432), info.dbname)
+def new_session(connection: Any, driver: Driver) -> Session:
+    if connection.closed:
+        session = connected(connection, driver, Target(SYSTEM), None)
+        session.muted = True
+        return session
+    info = connection.info
+    target = Target(SYSTEM, info.host or None, int(info.port or 5432), info.dbname)
+    return connected(connection, driver, target, info.backend_pid)

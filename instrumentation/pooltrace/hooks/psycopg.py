@@ -18,7 +18,7 @@ from pooltrace.hooks.streaming import as_block, streamed
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import pipelines
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
-from pooltrace.model.connects import begin_connect, connected
+from pooltrace.model.connects import begin_connect
 from pooltrace.model.reads import Read, Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target
@@ -56,13 +56,7 @@ def session_of(connection: Any) -> Session:
 
 
 def _new_session(connection: Any) -> Session:
-    if connection.closed:
-        session = connected(connection, DRIVER, Target(libpq.SYSTEM), None)
-        session.muted = True
-        return session
-    return connected(
-        connection, DRIVER, libpq.target_of_connection(connection.info), connection.info.backend_pid
-    )
+    return libpq.new_session(connection, DRIVER)
 
 
 def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> Announced:

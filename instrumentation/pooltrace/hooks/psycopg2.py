@@ -16,7 +16,7 @@ from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.psycopg2_classes import Hook, Subclasses
 from pooltrace.hooks.wrappers import Begin, surrounded
-from pooltrace.model.connects import begin_connect, connected
+from pooltrace.model.connects import begin_connect
 from pooltrace.model.reads import Reader
 from pooltrace.model.sessions import Call, Driver, Session, sessions
 from pooltrace.model.targets import Target
@@ -45,17 +45,12 @@ def session_of(connection: Any) -> Session:
 
 
 def _new_session(connection: Any) -> Session:
-    if connection.closed:
-        session = connected(connection, DRIVER, Target(libpq.SYSTEM), None)
-        session.muted = True
-        return session
-    if not isinstance(connection, _connections.plain):
+    if not connection.closed and not isinstance(connection, _connections.plain):
         warn_once(
             "pooltrace cannot see the statements of a psycopg2 connection that is older than the agent "
             "or comes from a factory function; their time counts as idle"
         )
-    info = connection.info
-    return connected(connection, DRIVER, libpq.target_of_connection(info), info.backend_pid)
+    return libpq.new_session(connection, DRIVER)
 
 
 def _begin_execute(cursor: Any, query: Any, vars_list: Any = _NO_BATCH) -> Call | None:

@@ -15,5 +15,4 @@ def uniform(bound: int) -> Sampling:
     return Sampling(bound, ((bound, bound), (bound, bound)))
 
 
-FOLLOW_PARENT = Sampling(ALWAYS, ((0, ALWAYS), (0, ALWAYS)))
 NEVER = uniform(0)
