@@ -19,9 +19,9 @@ class Psycopg(Stack):
     name = "psycopg, psycopg_pool"
     handed_out = ()
 
-    def open(self, database, timeout, fill):
+    def open(self, database, timeout, fill, **options):
         self.pool = psycopg_pool.ConnectionPool(
-            database.dsn, min_size=int(fill), max_size=1, timeout=timeout, open=True
+            database.dsn, min_size=int(fill), max_size=1, timeout=timeout, open=True, **options
         )
         if fill:
             self.pool.wait()

@@ -74,8 +74,7 @@ class SQLAlchemyOverPsycopgPool(SQLAlchemy):
 
     def open(self, database, timeout, fill):
         self.inner = Psycopg()
-        self.inner.open(database, timeout, fill)
-        self.inner.pool.close_returns = True
+        self.inner.open(database, timeout, fill, close_returns=True)
         self.engine = create_engine("postgresql+psycopg://", poolclass=NullPool, creator=self.inner.borrow)
         # psycopg's `close` does nothing on a connection that has died, so its slot would be lost.
         event.listen(self.engine, "close", lambda dead, _: dead.closed and self.inner.give_back(dead))

@@ -111,6 +111,10 @@ class Family:
     def end_execute(self, call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
         connection = self.connection_of(cursor) or call[0].connection
         call[0].end(call, self._state_after(call, connection, error), error)
+        if (
+            cursor.description is None
+        ):  # These drivers let a caller fetch after an INSERT, and that is no read.
+            call[0].results.pop(id(cursor), None)
 
     def _begin_many(self, cursor: Any, query: Any, args: Any) -> Call | None:
         empty = args is None or (type(args) in (list, tuple) and not args)  # Nothing is sent.
@@ -120,9 +124,8 @@ class Family:
         name = procname.decode(errors="replace") if isinstance(procname, bytes) else str(procname)
         self.reader.closing(cursor)
         if call := self.begin_execute(cursor, "CALL `{}`(?)".format(name.replace("`", "``"))):
-            call[0].results.pop(
-                id(cursor), None
-            )  # The driver fetches for itself while it sets the arguments.
+            # The driver fetches for itself while it sets the arguments.
+            call[0].results.pop(id(cursor), None)
         return call
 
     def _end_procedure(self, call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
