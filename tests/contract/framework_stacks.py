@@ -5,6 +5,7 @@ import re
 import threading
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -76,8 +77,9 @@ class SQLAlchemyOverPsycopgPool(SQLAlchemy):
         self.inner = Psycopg()
         self.inner.open(database, timeout, fill, close_returns=True)
         self.engine = create_engine("postgresql+psycopg://", poolclass=NullPool, creator=self.inner.borrow)
-        # psycopg's `close` does nothing on a connection that has died, so its slot would be lost.
-        event.listen(self.engine, "close", lambda dead, _: dead.closed and self.inner.give_back(dead))
+        # From 3.3, psycopg's `close` does nothing on a connection that has died, so its slot would be lost.
+        if self.inner.pool.connection_class is psycopg.Connection:
+            event.listen(self.engine, "close", lambda dead, _: dead.closed and self.inner.give_back(dead))
 
     def close(self):
         self.inner.close()

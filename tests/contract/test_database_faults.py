@@ -156,13 +156,13 @@ def test_the_connection_limit(scene):
 def test_a_restart_under_load(scene, request):
     server, database = request.getfixturevalue(scene.stack.server), scene.database
     scene.open(timeout=0.2)
-    outcomes, stop = [], threading.Event()
+    outcomes, slow, stop = [], [], threading.Event()
 
     def transaction():
         handle = scene.caller.borrow()
         try:
             scene.caller.begin(handle)
-            scene.caller.execute(handle, "select 1", ())
+            scene.caller.execute(handle, slow.pop() if slow else "select 1", ())
             scene.caller.commit(handle)
         finally:
             scene.caller.give_back(handle)
@@ -179,6 +179,9 @@ def test_a_restart_under_load(scene, request):
     thread.start()
     try:
         wait_until(lambda: outcomes)
+        # Inside a statement: asyncpg can lose a slot for good if the server leaves between two.
+        slow.append(database.SLEEP)
+        database.sleeper()
         server.stop()
         try:
             wait_until(lambda: outcomes.count(False) >= 3)
