@@ -4,6 +4,8 @@ Each function takes a server's address and a pool size, and returns `transaction
 A statement is SQL with `%s` for its parameter, and the parameters.
 """
 
+import asyncio
+import atexit
 from functools import cache, partial
 
 
@@ -33,6 +35,7 @@ async def psycopg_async(server, size):
             for sql, parameters in statements:
                 await (await connection.execute(sql, parameters)).fetchall()
 
+    atexit.register(lambda loop: loop.run_until_complete(pool.close()), asyncio.get_running_loop())
     return transaction
 
 
