@@ -70,7 +70,9 @@ class Worker:
             except queue.Empty:
                 done = None
             if self._stopped and done is None:
-                return
+                if self._requests.empty():
+                    return
+                continue  # A run that was asked for before the stop is still owed.
             due = time.monotonic() + self._interval
             guarded(self._job)
             if done is not None:
