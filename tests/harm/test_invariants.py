@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import random
 import sys
 import threading
@@ -87,7 +88,8 @@ def assert_all_adds_up(agent, attempts):
 STATEMENTS = ("SELECT generate_series(1, 5)", "SELECT 1 / 0", "COMMIT", "SELECT pg_sleep(0.002)")
 
 
-def test_any_sequence_of_steps(agent, postgres):
+def test_any_sequence_of_steps(agent, postgres, caplog):
+    caplog.set_level(logging.ERROR, "psycopg.pool")  # A captured warning would keep its connection alive.
     attempts, watcher = [], Watcher()
 
     class Steps(RuleBasedStateMachine):
@@ -95,7 +97,7 @@ def test_any_sequence_of_steps(agent, postgres):
             super().__init__()
             self.pool = psycopg_pool.ConnectionPool(postgres.dsn, min_size=SIZE, name="main", open=True)
             self.pool.wait()
-            self.held, self.cursors = [], []
+            self.held, self.cursors, self.slots = [], [], SIZE
 
         holding = precondition(lambda self: self.held)
         which = st.integers(0, SIZE)
@@ -107,7 +109,7 @@ def test_any_sequence_of_steps(agent, postgres):
         def borrow(self):
             attempts.append(1)
             with contextlib.suppress(psycopg_pool.PoolTimeout, psycopg_pool.PoolClosed):
-                self.held.append(self.pool.getconn(timeout=0.002))
+                self.held.append(self.pool.getconn(timeout=30 if len(self.held) < self.slots else 0.002))
 
         @holding
         @rule(which=which, sql=st.sampled_from(STATEMENTS))
@@ -137,6 +139,7 @@ def test_any_sequence_of_steps(agent, postgres):
         def drop(self):
             self.cursors.clear()
             self.held.pop()
+            self.slots -= 1
             wait_until(lambda: self.used() == len(self.held) or (gc.collect() and False))
 
         @precondition(lambda self: len(self.held) > 1)
