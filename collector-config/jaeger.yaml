@@ -17,6 +17,8 @@ extensions:
         memory:
           max_traces: 100000
   jaeger_query:
+    # Otherwise Jaeger traces its own API, and exports that to localhost:4317.
+    enable_tracing: false
     storage:
       traces: recent
     http:

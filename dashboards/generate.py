@@ -80,7 +80,11 @@ def _variables() -> list[Builder[VariableModel]]:
 def _filter(name: str, label: str, *matchers: str) -> dashboard.QueryVariable:
     # Grafana escapes the values of a multi-value variable, so any pool name is safe inside =~"...".
     variable = _label_values(name, label, *matchers).label(name.capitalize()).multi(True)
-    return variable.include_all(True).all_value(".*").current(VariableOption(text="All", value="$__all"))
+    # An official instrumentor can emit the same duration metric, but never with a pool's name.
+    everything = ".+" if name == "pool" else ".*"
+    return (
+        variable.include_all(True).all_value(everything).current(VariableOption(text="All", value="$__all"))
+    )
 
 
 def _label_values(name: str, label: str, *matchers: str) -> dashboard.QueryVariable:

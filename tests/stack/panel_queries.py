@@ -10,7 +10,7 @@ GRAFANA_VARIABLES = {
     "__rate_interval_ms": "60000",
     "__range": "1800s",
 }
-ALL = {"service": ".*", "pool": ".*", "instance": ".*"}
+ALL = {"service": ".*", "pool": ".+", "instance": ".*"}
 
 
 def interpolate(text, **filters):
