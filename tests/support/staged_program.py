@@ -4,7 +4,8 @@ from pooltrace.telemetry.catalogue import METRICS
 from tests.support.agent import lasted
 
 STAGED = """
-import os, threading, time
+import atexit, os, threading, time
+atexit.register(lambda: pool.close())  # Registered first, so the last pool is open until the very end.
 from psycopg_pool import ConnectionPool
 
 def wait_then_roll_back():
