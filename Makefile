@@ -4,7 +4,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: help demo test lint bench bench-extras test-oldest test-stack test-upstream mysqlclient constraints dashboard
+.PHONY: help demo test lint bench bench-extras test-oldest test-agents test-stack test-upstream mysqlclient constraints dashboard
 
 help:
 	@echo "make demo           run a small application into pool exhaustion and show the report"
@@ -13,6 +13,7 @@ help:
 	@echo "make bench          measure the agent's cost; ARGS=--all runs the whole matrix"
 	@echo "make bench-extras   add ddtrace and mysqlclient to that matrix"
 	@echo "make test-oldest    run the contract on the oldest Python, SDK and libraries that we claim"
+	@echo "make test-agents    run beside the real ddtrace, logfire and sentry-sdk"
 	@echo "make test-stack     test the Collector, Prometheus and Grafana configuration"
 	@echo "make test-upstream  run the libraries' own test suites under the agent"
 	@echo "make mysqlclient    build mysqlclient, so that make test covers it too"
@@ -25,7 +26,7 @@ demo: .venv-demo/.installed
 	@.venv-demo/bin/pooltrace demo $(ARGS)
 
 test: .venv/.installed
-	$(inside) pytest --ignore=tests/stack --ignore=tests/upstream $(ARGS)
+	$(inside) pytest --ignore=tests/agents --ignore=tests/stack --ignore=tests/upstream $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -37,6 +38,9 @@ bench: .venv-bench/.installed
 
 test-oldest: .venv-oldest/.installed
 	$(inside) pytest tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
+
+test-agents: .venv-agents/.installed
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(inside) pytest -p timeout -p xdist tests/agents $(ARGS)
 
 test-stack: .venv/.installed
 	$(inside) pytest tests/stack $(ARGS)
@@ -58,6 +62,7 @@ pin = .venv/bin/uv pip compile --quiet --universal --python-version 3.10 --no-he
 
 constraints: .venv/.installed
 	$(pin) --group test --group lint --output-file constraints.txt
+	$(pin) --group agents --output-file constraints-agents.txt
 	$(pin) --group bench --group ddtrace --output-file benchmarks/constraints.txt
 
 # Python 3.10 comes from PATH, or else from conda-forge.
@@ -75,12 +80,14 @@ pins = constraints.txt
 install = pip install --quiet --disable-pip-version-check --constraint $(pins)
 
 .venv/.installed: groups = --group test --group lint
+.venv-agents/.installed: groups = --group agents
+.venv-agents/.installed: pins = constraints-agents.txt
 .venv-bench/.installed: groups = --group bench
 .venv-bench/.installed bench-extras: pins = benchmarks/constraints.txt
 
 # The start-up files are copied into an environment, even by an editable install.
 # Debian ships Python without ensurepip; there the system's pip seeds the environment.
-.venv/.installed .venv-demo/.installed .venv-bench/.installed: \
+.venv/.installed .venv-demo/.installed .venv-agents/.installed .venv-bench/.installed: \
 		pyproject.toml constraints.txt $(wildcard instrumentation/startup/*)
 	@echo "Installing into $(@D)"
 	@test -x $(@D)/bin/python || { \
