@@ -136,3 +136,22 @@ def test_a_borrow_through_a_helper_names_the_helpers_user(agent, postgres):
     with psycopg_pool.ConnectionPool(postgres.dsn, min_size=1) as pool, database():
         line = sys._getframe().f_lineno - 1
     assert agent.span("lease").attributes["code.line.number"] == line
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_meter_provider_without_a_hash_gets_our_metrics(run, receiver, slots):
+    run(f"""
+        import dataclasses
+        from opentelemetry import metrics
+        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+        @dataclasses.dataclass(slots={slots})
+        class Proxy:
+            real: MeterProvider
+            def get_meter(self, *arguments): return self.real.get_meter(*arguments)
+        reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+        metrics.set_meter_provider(Proxy(MeterProvider([reader])))
+        connect().execute("SELECT 1")
+        """)
+    assert receiver.total("db.client.operation.duration") == receiver.total("pooltrace.connects") == 1

@@ -1,10 +1,11 @@
 """Chooses how metrics leave. Counters and gauges are always observable instruments; histograms vary."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from opentelemetry import metrics
 
@@ -27,16 +28,21 @@ class _Instruments:
         self.observables = Observables(self.meter)
         self.direct = DirectHistograms(self.observables, settled)
         self.public: ApiHistograms | None = None
+        self.provider: Callable[[], Any]
+        try:
+            self.provider = weakref.ref(provider, partial(_instruments.pop, id(provider)))
+        except TypeError:  # It has slots. Kept alive, so that its id is not used again.
+            self.provider = lambda: provider
 
 
-_instruments: WeakKeyDictionary[Any, _Instruments] = WeakKeyDictionary()
+_instruments: dict[int, _Instruments] = {}  # By the provider's id: some, such as Logfire's, have no hash.
 
 
 def after_fork() -> None:
-    for provider, instruments in _instruments.items():
+    for instruments in list(_instruments.values()):
         instruments.observables.active = False
         instruments.direct.start_afresh()
-        sdk_insides.forget_inherited_measurements(provider)
+        sdk_insides.forget_inherited_measurements(instruments.provider())
 
 
 class MetricWays:
@@ -64,7 +70,7 @@ class MetricWays:
             self._adopt(given)
         if self._provider is None:
             return
-        instruments = _instruments[self._provider]
+        instruments = _instruments[id(self._provider)]
         if isinstance(self.way, ApiHistograms):  # Going back would restart every cumulative series.
             return
         try:
@@ -88,9 +94,9 @@ class MetricWays:
             self._provider = provider = own_export.meter_provider(exporters)
         else:
             own_export.other_provider = given
-        if provider not in _instruments:
-            _instruments[provider] = _Instruments(provider, self._settled)
-        _instruments[provider].observables.active = True
+        if id(provider) not in _instruments:
+            _instruments[id(provider)] = _Instruments(provider, self._settled)
+        _instruments[id(provider)].observables.active = True
         self.interval = sdk_insides.collection_interval(provider) or self.interval
         interval = self.interval if given is None or sdk_insides.has_lost_its_threads(given) else float("inf")
         self._worker = Worker("metrics", interval, getattr(provider, "force_flush", tuple))
@@ -105,4 +111,4 @@ class MetricWays:
             self._worker.stop()
             self._worker = None
         if self._provider is not None:
-            _instruments[self._provider].observables.active = False
+            _instruments[id(self._provider)].observables.active = False
