@@ -12,7 +12,7 @@ from pooltrace.faults import guarded
 from pooltrace.hooks.patching import unpatch_all
 from pooltrace.model import executors, loops, readings, upkeep
 from pooltrace.telemetry.outlet import outlet
-from pooltrace.worker import Worker
+from pooltrace.worker import Worker, end_inherited_workers
 
 # Like `DATABASE_HOOKS`, but importing one of these does not load the agent.
 QUEUE_HOOKS = {
@@ -147,6 +147,7 @@ def finish(providers_too: bool = False) -> None:
 
 def _after_fork() -> None:
     global _upkeep, _probe, _recorder
+    end_inherited_workers()
     if _probe is not None:
         guarded(_probe.after_fork)
     _upkeep = _probe = _recorder = None
@@ -161,7 +162,7 @@ loops.publish()
 outlet.on_first_use = _on_first_use
 outlet.on_unannounced_fork = _after_fork  # uWSGI forks without running Python's hooks.
 outlet.before_flush = upkeep.before_flush
-outlet.before_shutdown = upkeep.before_exit
+outlet.before_exit = upkeep.before_exit
 atexit.register(finish)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

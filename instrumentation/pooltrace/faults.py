@@ -8,7 +8,30 @@ from itertools import pairwise
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-logger = logging.getLogger("pooltrace")
+from pooltrace.signal_masks import as_the_application
+
+
+class _UnlistedLogger(logging.Logger):
+    """`dictConfig` and `fileConfig` disable the loggers that exist, so we leave ours for the application
+    to make. Once it has named it, whatever it has set there holds."""
+
+    def _in_force(self) -> logging.Logger:
+        listed = self.manager.loggerDict.get(self.name)
+        if isinstance(listed, logging.Logger):
+            return listed
+        unlisted = logging.Logger(self.name)  # A new one, since a logger remembers which levels are on.
+        unlisted.parent = logging.getLogger()
+        return unlisted
+
+    def isEnabledFor(self, level: int) -> bool:
+        return self._in_force().isEnabledFor(level)
+
+    def handle(self, record: logging.LogRecord) -> None:
+        with as_the_application():
+            self._in_force().handle(record)
+
+
+logger = _UnlistedLogger("pooltrace")
 
 _MAX_DISTINCT_WARNINGS = 200
 _warned: set[Hashable] = set()

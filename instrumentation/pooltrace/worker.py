@@ -1,31 +1,27 @@
 """A background thread that runs one job at intervals, and sooner on request."""
 
+import _thread
+import os
 import queue
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from threading import TIMEOUT_MAX, Event, Thread
 
 from opentelemetry import context
 
+from pooltrace import greenlets, signal_masks
 from pooltrace.faults import guarded
 from pooltrace.realtime import time
+from pooltrace.signal_masks import as_the_application, deaf_to_signals
+
+__all__ = ["Worker", "as_the_application", "deaf_to_signals", "end_inherited_workers"]
+
+_kills: dict["Worker", Callable[[], object]] = {}  # Of the workers that are greenlets.
 
 
-@contextmanager
-def deaf_to_signals() -> Iterator[None]:
-    """Threads started in here inherit the mask. A signal that the application has blocked, to take it
-    with `sigwait`, would otherwise be delivered to one of them, and kill the process."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def end_inherited_workers() -> None:
+    """A greenlet survives a fork, perhaps halfway through a request on its parent's connection."""
+    while _kills:
+        guarded(_kills.popitem()[1])
 
 
 class Worker:
@@ -36,9 +32,15 @@ class Worker:
         # SimpleQueue.put is safe inside finalisers and signal handlers, where an Event could deadlock.
         self._requests: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._has_thread = True
+        self._pid = os.getpid()
         try:
+            if greenlets.are_patched("thread"):
+                # `Thread.start` would switch to other greenlets while our caller is half set up.
+                _thread.start_new_thread(self._run_as_greenlet, ())
+                return
             with deaf_to_signals():
-                Thread(name=f"pooltrace-{name}", target=self._run, daemon=True).start()
+                mask = signal_masks.applications_mask()
+                Thread(name=f"pooltrace-{name}", target=self._run, args=[mask], daemon=True).start()
         except RuntimeError:  # Python is exiting. The last flush then runs on its caller's thread.
             self._has_thread = False
 
@@ -60,7 +62,15 @@ class Worker:
         self._stopped = True
         self._requests.put(None)
 
-    def _run(self) -> None:
+    def _run_as_greenlet(self) -> None:
+        _kills[self] = greenlets.way_to_kill_current()
+        try:
+            self._run(None)
+        finally:
+            _kills.pop(self, None)
+
+    def _run(self, applications_mask: signal_masks.Mask | None) -> None:
+        signal_masks.inherit(applications_mask)
         # Our own HTTP and gRPC calls must not be traced by the application's instrumentors.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
         due = time.monotonic() + self._interval
@@ -69,6 +79,8 @@ class Worker:
                 done = self._requests.get(timeout=max(0.0, due - time.monotonic()))
             except queue.Empty:
                 done = None
+            if self._pid != os.getpid():  # A greenlet whose kill is yet to come.
+                return
             if self._stopped and done is None:
                 if self._requests.empty():
                     return

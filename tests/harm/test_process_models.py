@@ -1,6 +1,7 @@
 """Each worker reports once, under its own identity, and flushes when it ends normally."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -13,9 +14,11 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+import pooltrace
 from tests.support.programs import environment, run_program
 
 APPS = str(Path(__file__).parent / "apps")
+OUR_MESSAGE_OR_FRAME = rf"pooltrace[ :]|{re.escape(str(Path(pooltrace.__file__).parent))}(/|_startup\.py)"
 GUNICORN = "-m gunicorn --bind fd://{fd} --workers 2 --no-control-socket served:wsgi"
 UWSGI = "-c __import__('pyuwsgi').run() --http-socket fd://{fd} --master --processes 2 --module served:wsgi"
 UWSGI += " --die-on-term --disable-logging"
@@ -54,7 +57,8 @@ def running(arguments, tmp_path, variables, **options):
         finally:
             process.kill()
             print(log.read_text())
-    assert "pooltrace" not in log.read_text().replace(str(tmp_path), "")
+    # Others' tracebacks are not our affair: under gevent psycopg_pool's `__del__` prints one without us too.
+    assert not re.search(OUR_MESSAGE_OR_FRAME, log.read_text())
 
 
 def assert_each_worker_reported(receiver, pids):

@@ -1,6 +1,7 @@
 """Legitimate things that real programs do around their database work."""
 
 import contextlib
+import signal
 import sys
 
 import psycopg_pool
@@ -155,3 +156,108 @@ def test_a_meter_provider_without_a_hash_gets_our_metrics(run, receiver, slots):
         connect().execute("SELECT 1")
         """)
     assert receiver.total("db.client.operation.duration") == receiver.total("pooltrace.connects") == 1
+
+
+SDK = """
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        trace.set_tracer_provider(provider := TracerProvider())
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+"""
+POOL = """
+        import psycopg_pool
+        pool = psycopg_pool.ConnectionPool(os.environ["DSN"], min_size=1, open=True)
+"""
+TIME_OUT = f"""{POOL}
+        with pool, pool.connection():
+            try:
+                pool.getconn(timeout=0.01)
+            except psycopg_pool.PoolTimeout:
+                pass
+"""
+
+
+def test_the_applications_code_runs_under_its_own_signal_mask(run):
+    program = f"""
+        import logging, signal, threading
+        from opentelemetry import metrics
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        seen, logged = set(), threading.Event()
+        def note(who): seen.add((who, *map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ()))))
+        class Handler(logging.Handler):
+            def emit(self, record):
+                note("log")
+                if "no connection" in record.getMessage(): logged.set()
+        class Provider(metrics.NoOpMeterProvider):
+            def get_meter(self, *arguments):
+                note("provider")
+                return super().get_meter(*arguments)
+        logging.getLogger().addHandler(Handler())
+        metrics.set_meter_provider(Provider())
+        {TIME_OUT}
+        logged.wait()
+        print(sorted(seen))
+        """
+    theirs = int(signal.SIGUSR1)
+    assert (
+        run(program, OTEL_BSP_SCHEDULE_DELAY="soon").stdout == f"{[('log', theirs), ('provider', theirs)]}\n"
+    )
+
+
+INI = "[loggers]\nkeys=root\n[handlers]\nkeys=\n[formatters]\nkeys=\n[logger_root]\nhandlers=\n"
+
+
+@pytest.mark.parametrize(
+    ("set_up", "warnings"),
+    [
+        ("dictConfig({'version': 1})", 1),
+        (f"fileConfig(io.StringIO({INI!r}))", 1),
+        ("dictConfig({'version': 1, 'root': {'level': 'ERROR'}})", 0),
+        ("dictConfig({'version': 1, 'loggers': {'pooltrace': {'level': 'ERROR'}}})", 0),
+        ("logging.getLogger('pooltrace').disabled = True", 0),
+        ("logging.disable()", 0),
+    ],
+)
+def test_our_warnings_are_silenced_only_on_purpose(run, set_up, warnings):
+    program = f"""
+        import io, logging
+        from logging.config import dictConfig, fileConfig
+        connect()
+        {set_up}
+        {TIME_OUT}
+        """
+    finished = run(program, OTEL_BSP_SCHEDULE_DELAY="soon")  # We have logged before, too.
+    assert finished.stderr.count("no connection from pool") == warnings
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "borrow()",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), borrow())).start()",
+    ],
+)
+def test_a_shutdown_during_a_borrow_is_no_leak(run, receiver, call):
+    finished = run(f"""{SDK}{POOL}
+        import threading
+        def borrow():
+            with pool, pool.connection() as connection:
+                connection.execute("SELECT 1")
+                provider.shutdown()
+        {call}
+        """)
+    assert statements(receiver) == 1
+    assert not any("pooltrace.lease.leak" in span.attributes for span in receiver.spans())
+    assert "overdue" not in finished.stderr
+
+
+@pytest.mark.parametrize("patch", ["", "from gevent import monkey; monkey.patch_all()"])
+def test_a_lease_held_at_exit_has_its_span_although_the_sdk_shuts_down_first(run, receiver, patch):
+    run(f"""
+        {patch}{SDK}{POOL}
+        held = pool.getconn()
+        """)
+    (lease,) = [span for span in receiver.spans() if span.name == "pool.lease"]
+    assert lease.attributes["pooltrace.lease.leak"] == "held_at_exit"

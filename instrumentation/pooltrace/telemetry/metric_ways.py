@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from pooltrace.telemetry.direct_histograms import DirectHistograms
 from pooltrace.telemetry.public_api import ApiHistograms
 from pooltrace.telemetry.sdk_insides import NotStock
 from pooltrace.telemetry.sources import Observables
-from pooltrace.worker import Worker
+from pooltrace.worker import Worker, as_the_application, deaf_to_signals
 
 Settled = Callable[[], AbstractContextManager[object]]
 
@@ -89,7 +89,9 @@ class MetricWays:
         self.way = None
         self._provider = provider = given
         if given is None:
-            if not (exporters := own_export.make_exporters("metrics")):
+            with deaf_to_signals():  # Exporters start threads too.
+                exporters = own_export.make_exporters("metrics")
+            if not exporters:
                 return
             self._provider = provider = own_export.meter_provider(exporters)
         else:
@@ -99,7 +101,11 @@ class MetricWays:
         _instruments[id(provider)].observables.active = True
         self.interval = sdk_insides.collection_interval(provider) or self.interval
         interval = self.interval if given is None or sdk_insides.has_lost_its_threads(given) else float("inf")
-        self._worker = Worker("metrics", interval, getattr(provider, "force_flush", tuple))
+        self._worker = Worker("metrics", interval, self._export)
+
+    def _export(self) -> None:
+        with nullcontext() if self._given is None else as_the_application():
+            getattr(self._provider, "force_flush", tuple)()
 
     def flush(self, providers_too: bool) -> list[threading.Event]:
         """`providers_too` is for exits at which the application's provider will not flush itself."""

@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry import trace
 from opentelemetry.context import Context
 
 from pooltrace.faults import guarded, warn_once
@@ -20,7 +21,7 @@ from pooltrace.telemetry import buckets, clock, sources
 from pooltrace.telemetry.public_api import ApiHistograms, ApiSpans
 from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BatchReader, Route
-from pooltrace.worker import deaf_to_signals
+from pooltrace.worker import as_the_application, deaf_to_signals
 
 if TYPE_CHECKING:
     from pooltrace.telemetry.metric_ways import MetricWays
@@ -35,7 +36,7 @@ class Outlet:
         self.on_first_use: Callable[[], None] = lambda: None
         self.on_unannounced_fork: Callable[[], None] = lambda: None
         self.before_flush: Callable[[], None] = lambda: None
-        self.before_shutdown: Callable[[], None] = lambda: None
+        self.before_exit: Callable[[], None] = lambda: None
         self._providers: tuple[Any, Any] | None = None
         self._reset()
 
@@ -45,7 +46,7 @@ class Outlet:
         self.batch_readers: list[BatchReader] = []  # They see every record, sampled or not.
         self._pid = 0
         self._drain_lock = threading.Lock()
-        self._choice_lock = threading.RLock()
+        self._made_late: dict[str, threading.RLock] = {}
         self._choosing = False
         self._watched: list[tuple[object, str]] = []
         self._impatient_until = 0.0
@@ -111,15 +112,23 @@ class Outlet:
             return False
         return True
 
+    @property
+    def _choice_lock(self) -> threading.RLock:
+        """Made at the first use: one from before gevent patched would let every greenlet in at once."""
+        return self._made_late.setdefault("choice", threading.RLock())
+
     def choose(self) -> None:
+        if self._providers is None:
+            return
         with self._choice_lock:
             if self._providers is None or self._choosing:
                 return
             first = self.spans is None
             self._choosing = True
             try:
-                with deaf_to_signals() if first else nullcontext():  # Exporters start threads too.
-                    if not first or self.load_sdk():
+                if not first or self.load_sdk():
+                    is_new = any(getattr(*place, None) is not None for place in self._watched)
+                    with as_the_application() if is_new else nullcontext():  # We call a new provider.
                         guarded(self._choose, *self._providers)
                 self._pid = os.getpid()
             except BaseException:  # Interrupted: the next use tries again.
@@ -136,13 +145,18 @@ class Outlet:
 
         first = self.spans is None
         if self.spans is None or self.metrics is None:
+            self._drain_lock = threading.Lock()  # Of gevent's kind, if it has patched since.
             self.spans = SpanWays(
                 tracer_provider, FlushRelay(self._flush_spans, self._shut_down), self.catch_up
             )
             self.metrics = MetricWays(meter_provider, self._settled)
             guarded(self.on_first_use)
         earlier = self.spans.way, self.metrics.way
-        guarded(self.spans.choose)
+        is_ours = first and isinstance(
+            tracer_provider or trace.get_tracer_provider(), trace.ProxyTracerProvider
+        )
+        with deaf_to_signals() if is_ours else nullcontext():  # Exporters start threads too.
+            guarded(self.spans.choose)
         guarded(self.metrics.choose)
         self._watched = self.spans.watched() + self.metrics.watched()
         if first or earlier != (self.spans.way, self.metrics.way):
@@ -208,7 +222,8 @@ class Outlet:
         return self.spans is None or _wait(self.spans.flush(providers_too=False), timeout)
 
     def _shut_down(self) -> None:
-        guarded(self.before_shutdown)
+        if _python_is_exiting():  # Otherwise a borrow in progress may yet end well.
+            guarded(self.before_exit)
         self._at_exit(self._flush_spans)
         if self.spans is not None:
             self.spans.shut_down()
@@ -219,6 +234,12 @@ class Outlet:
         if not flush(EXIT_WAIT if time.monotonic() > self._impatient_until else 0.05):
             self._impatient_until = time.monotonic() + 60
             warn_once("pooltrace gave up sending its last telemetry. Try `pooltrace doctor`")
+
+
+def _python_is_exiting() -> bool:
+    """Python marks the main thread as ended, and then runs the exit handlers on it."""
+    main = threading.main_thread()
+    return main.ident == threading.get_ident() and not main.is_alive()
 
 
 def _wait(events: list[threading.Event], timeout: float) -> bool:
