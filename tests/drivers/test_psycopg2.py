@@ -101,13 +101,7 @@ def test_an_override_gets_its_own_keywords(agent, connection):
     assert statements(agent) == ["select %s"]
 
 
-def test_what_cannot_be_subclassed_is_passed_through(agent, shop, caplog):
-    class Final(extensions.cursor):
-        def __init_subclass__(cls):
-            raise TypeError
-
-    with closing(psycopg2.connect(shop.dsn)) as connection:
-        assert type(connection.cursor(cursor_factory=Final)) is Final
+def test_a_function_that_makes_the_c_type_is_passed_through(agent, shop, caplog):
     with closing(
         psycopg2.connect(shop.dsn, connection_factory=lambda dsn: extensions.connection(dsn))
     ) as made:

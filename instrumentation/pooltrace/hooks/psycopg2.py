@@ -1,6 +1,7 @@
 """psycopg2, with every connection and cursor class of `extras` or of the application."""
 
 import functools
+import weakref
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
@@ -25,6 +26,9 @@ _extensions = psycopg2.extensions
 _BEGUN = _extensions.STATUS_BEGIN
 _NO_BATCH = object()
 
+# The connections that we measure, by id. Their class cannot tell, since older and asynchronous ones share it.
+_ours: dict[int, weakref.ref[Any]] = {}
+
 DRIVER = Driver(
     error_code=lambda error: getattr(error, "pgcode", None),
     is_exhausted=lambda cursor: 0 < cursor.rowcount <= cursor.rownumber and cursor.name is None,
@@ -45,7 +49,7 @@ def session_of(connection: Any) -> Session:
 
 
 def _new_session(connection: Any) -> Session:
-    if not connection.closed and not isinstance(connection, _connections.plain):
+    if not connection.closed and id(connection) not in _ours:
         warn_once(
             "pooltrace cannot see the statements of a psycopg2 connection that is older than the agent "
             "or comes from a factory function; their time counts as idle"
@@ -54,7 +58,10 @@ def _new_session(connection: Any) -> Session:
 
 
 def _begin_execute(cursor: Any, query: Any, vars_list: Any = _NO_BATCH) -> Call | None:
-    session = sessions.get(id(cursor.connection)) or _new_session(cursor.connection)
+    connection = cursor.connection
+    if id(connection) not in _ours:
+        return None
+    session = sessions.get(id(connection)) or _new_session(connection)
     if session.muted:
         return None
     statement = session.book.statement(query if type(query) is str else text_of(query))
@@ -70,6 +77,8 @@ def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | N
 
 
 def _begin_command(connection: Any, sql: str | bytes) -> Call | None:
+    if id(connection) not in _ours:
+        return None
     session = sessions.get(id(connection)) or _new_session(connection)
     return None if session.muted else session.begin(session.book.statement(sql))
 
@@ -110,6 +119,16 @@ def _begin_copy(cursor: Any, sql: Any) -> Call | None:
     return _begin_command(cursor.connection, text_of(sql))
 
 
+def _end_cursor(_begun: object, _connection: Any, cursor: Any, _error: BaseException | None) -> None:
+    """After an override of `cursor` that calls the C type by name, and so leaves us no choice of class."""
+    if type(cursor) is _extensions.cursor:
+        warn_once(
+            "pooltrace cannot see the statements of a psycopg2 cursor from a connection class that calls "
+            "the C type's cursor() by name; their time counts as idle. Call super().cursor() instead"
+        )
+    _cursors.adopt(type(cursor))
+
+
 def _bare(self: Any, /) -> None: ...
 def _any(self: Any, /, *args: Any, **kwargs: Any) -> None: ...
 def _table_copy(self: Any, file: Any, table: Any, *args: Any, **kwargs: Any) -> None: ...
@@ -118,25 +137,22 @@ def _table_copy(self: Any, file: Any, table: Any, *args: Any, **kwargs: Any) -> 
 _reader = Reader(attrgetter("connection"), attrgetter("info.transaction_status"))
 
 
-def _cursor_classes(one_row: Hook) -> Subclasses:
-    hooks = {
+_ONE_ROW = ("fetchone", "__next__")
+_cursors = Subclasses(
+    _extensions.cursor,
+    {
         "execute": Hook(lambda self, query, vars=None: None, _begin_execute, _end_execute),
         "executemany": Hook(lambda self, query, vars_list: None, _begin_execute, _end_execute),
         "callproc": Hook(lambda self, procname, /, *args: None, _begin_procedure, _end_execute),
         "copy_expert": Hook(lambda self, sql, *args, **kwargs: None, _begin_copy, _end_execute),
         "copy_from": Hook(_table_copy, _copying("FROM STDIN"), _end_execute),
         "copy_to": Hook(_table_copy, _copying("TO STDOUT"), _end_execute),
-        "fetchone": one_row,
-        "__next__": one_row,
+        **dict.fromkeys(_ONE_ROW, Hook(_bare, _reader.begin, _reader.end_row)),
         "fetchmany": Hook(lambda self, size=None: None, _reader.begin, _reader.end_some),
         "fetchall": Hook(_bare, _reader.begin, _reader.end_all),
         "close": Hook(_bare, _reader.closing, lambda *_: None),
-    }
-    return Subclasses(_extensions.cursor, hooks)
-
-
-_cursors = _cursor_classes(Hook(_bare, _reader.begin_buffered, _reader.end_buffered))
-_named_cursors = _cursor_classes(Hook(_bare, _reader.begin, _reader.end_row))
+    },
+)
 _connections = Subclasses(
     _extensions.connection,
     {
@@ -149,8 +165,10 @@ _connections = Subclasses(
         "tpc_commit": Hook(_any, _ending_two_phase("COMMIT"), _end_command),
         "tpc_rollback": Hook(_any, _ending_two_phase("ROLLBACK"), _end_command),
         "close": Hook(_bare, lambda closing: sessions.get(id(closing)), lambda session, *_: session.closed()),
+        "cursor": Hook(_any, lambda _connection: True, _end_cursor),
     },
 )
+_plain_named_cursor = _cursors.lookalike()
 
 
 def _choosing_cursor(original: Function) -> Function:
@@ -158,10 +176,13 @@ def _choosing_cursor(original: Function) -> Function:
     def cursor(self: Any, name: Any = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
         try:
             chosen = self.cursor_factory if cursor_factory is None else cursor_factory
-            cursor_factory = (_cursors if name is None else _named_cursors).replacing(chosen)
+            cursor_factory = _cursors.choose(chosen, _cursors.plain if name is None else _plain_named_cursor)
         except Exception:
             swallow()
-        return original(self, name, cursor_factory, *args, **kwargs)
+        made = original(self, name, cursor_factory, *args, **kwargs)
+        if type(made) is not cursor_factory:  # A factory that is a function shows its class only now.
+            guarded(_cursors.adopt, type(made))
+        return made
 
     return cursor
 
@@ -172,12 +193,16 @@ def _begin_connect(dsn: Any) -> Announced:
 
 def _adopt(connection: Any) -> None:
     if isinstance(connection, _extensions.connection):  # A factory function can return anything.
+        _connections.adopt(type(connection))
+        if isinstance(connection, _connections.base):
+            _ours[id(connection)] = weakref.ref(connection, functools.partial(_ours.pop, id(connection)))
         session_of(connection)
 
 
 def _connecting(original: Function) -> Function:
     def connect(dsn: Any, factory: Any, kwargs: Any) -> Any:
-        return original(dsn, connection_factory=guarded(_connections.replacing, factory) or factory, **kwargs)
+        chosen = guarded(_connections.choose, factory, _connections.plain)
+        return original(dsn, connection_factory=factory if chosen is None else chosen, **kwargs)
 
     timed = surrounded(connect, _begin_connect, ending_connect(_adopt))
 
@@ -195,10 +220,11 @@ def _connecting(original: Function) -> Function:
 
 
 def install() -> None:
-    for method in ("fetchone", "__next__"):  # First, because a method is patched only once.
-        patch_one_row(_cursors.plain, method, _reader, buffered=True)
-        patch_one_row(_named_cursors.plain, method, _reader, buffered=False)
-    for classes in (_connections, _cursors, _named_cursors):
-        classes.install()
-    patch(_connections.plain, "cursor", _choosing_cursor)
+    for method in _ONE_ROW:  # These come first, because a method is patched only once.
+        for kind in (_cursors.plain, _plain_named_cursor, _cursors.base):
+            patch_one_row(kind, method, _reader, buffered=kind is _cursors.plain)
+    for kind in (_connections.plain, _connections.base):
+        patch(kind, "cursor", _choosing_cursor)
+    _connections.install()
+    _cursors.install(_plain_named_cursor)
     patch(psycopg2, "_connect", _connecting)
