@@ -15,7 +15,7 @@ def awaiter_of(task: Any) -> tuple[Any, Site] | None:
     reached = [task]
     for future in reached:
         for follower in _told_by(future):
-            if hasattr(follower, "get_coro") and (site := site_among(list(_frames_of(follower.get_coro())))):
+            if hasattr(follower, "get_coro") and (site := site_among(list(frames_of(follower.get_coro())))):
                 return follower, site
             if follower not in reached and len(reached) < _MAX_FUTURES:
                 reached.append(follower)
@@ -32,7 +32,7 @@ def _told_by(future: Any) -> Iterator[Any]:
         yield from (each for each in held if hasattr(type(each), "_asyncio_future_blocking"))
 
 
-def _frames_of(coroutine: Any) -> Iterator[FrameType]:
+def frames_of(coroutine: Any) -> Iterator[FrameType]:
     while (frame := getattr(coroutine, "cr_frame", None)) is not None:
         yield frame
         coroutine = coroutine.cr_await
