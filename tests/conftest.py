@@ -1,4 +1,5 @@
 from importlib.util import find_spec
+from shutil import which
 
 import pytest
 
@@ -18,6 +19,7 @@ OPTIONAL = {
     ),
     "browser": (find_browser, "no browser was found: put chromium on PATH, or name one in CHROME_BIN"),
     "pgbouncer": (find_pgbouncer, "pgbouncer is not installed"),
+    "redis": (lambda: which("redis-server"), "redis-server is not installed"),
 }
 left_out = pytest.StashKey[list[str]]()
 

@@ -3,14 +3,19 @@
 import atexit
 import os
 import sys
+from collections import Counter
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import pooltrace_startup
-from pooltrace import exits, faults, settings
+from pooltrace import faults, pool_workers, settings
+from pooltrace.exits import Exits
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import unpatch_all
 from pooltrace.model import executors, loops, readings, upkeep
+from pooltrace.model.accounts import all_accounts
+from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.worker import Worker, end_inherited_workers
 
@@ -20,6 +25,16 @@ QUEUE_HOOKS = {
     "concurrent.futures.thread": "thread_pools",
     "anyio._backends._asyncio": "anyio",
     "asgiref.sync": "asgiref",
+}
+
+_FAILURES = {
+    metric.name
+    for metric in (
+        catalogue.ACQUIRE_FAILURES,
+        catalogue.ERRORS,
+        catalogue.VALIDATION_FAILURES,
+        catalogue.LEAKS,
+    )
 }
 
 hooked: dict[str, str | None] = {}  # By library: None, or why it was skipped.
@@ -59,7 +74,7 @@ def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
     outlet.open(tracer_provider, meter_provider)
     for library in all_hooks():
         pooltrace_startup.when_imported(library, _hook)
-    exits.watch_servers(finish)
+    _exits.watch_servers()
 
 
 def deactivate() -> None:
@@ -80,6 +95,7 @@ def _forget(keep_counters: bool) -> None:
 
 
 def _close_outlet() -> None:
+    _save_last_report()
     outlet.close()
     _stop_threads()
 
@@ -112,7 +128,7 @@ def _on_first_use() -> None:
         _recorder = import_module("pooltrace.diagnosis.recorder").Recorder(folder, _probe)
         outlet.batch_readers.append(_recorder.read)
     _upkeep = Worker("upkeep", upkeep.interval(), _tick)
-    exits.watch_this_process(finish)
+    _exits.watch_this_process()
 
 
 def _start_probe(dsn: str) -> Any:
@@ -129,25 +145,44 @@ def _start_probe(dsn: str) -> Any:
 def _tick() -> None:
     upkeep.tick(outlet.metrics.interval if outlet.metrics else 0.0)
     outlet.catch_up()
+    if outlet.metrics is not None and all_accounts():
+        outlet.metrics.export_early(_failures())
     if _recorder is not None:
         _recorder.save()
+
+
+def _failures() -> Counter[object]:
+    counts: Counter[object] = Counter()
+    for account in all_accounts():
+        counts.update({kind: count for kind, count in account.counts.copy().items() if kind[0] in _FAILURES})
+    return counts
+
+
+def _save_last_report() -> None:
+    if _recorder is not None:
+        guarded(outlet.drain)
+        guarded(_recorder.save, last=True)
 
 
 def finish(providers_too: bool = False) -> None:
     """The process is about to end."""
     if _active:
         guarded(upkeep.before_exit)
-        if _recorder is not None:
-            guarded(outlet.drain)
-            guarded(_recorder.save)
+        _save_last_report()
         guarded(outlet.flush_at_exit, providers_too)
         if _probe is not None:
             guarded(_probe.stop)
 
 
+def _before_fork() -> None:
+    if _active:
+        guarded(outlet.before_fork)
+
+
 def _after_fork() -> None:
     global _upkeep, _probe, _recorder
     end_inherited_workers()
+    guarded(pool_workers.take_line)  # It is our parent's.
     if _probe is not None:
         guarded(_probe.after_fork)
     _upkeep = _probe = _recorder = None
@@ -156,6 +191,7 @@ def _after_fork() -> None:
     guarded(outlet.after_fork)
 
 
+_exits = Exits(finish, _save_last_report)
 readings.publish()
 executors.publish()
 loops.publish()
@@ -165,4 +201,8 @@ outlet.before_flush = upkeep.before_flush
 outlet.before_exit = upkeep.before_exit
 atexit.register(finish)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=partial(guarded, outlet.after_fork_in_parent),
+        after_in_child=_after_fork,
+    )

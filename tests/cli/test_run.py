@@ -54,6 +54,7 @@ def test_output_and_status_are_the_programs_own(workers):
     assert (finished.returncode, finished.stdout, report["exit_status"]) == (7, "done\n", 7)
     assert "main: pool of 3 in each of 3 processes, 30 acquires, 0 timeouts" in finished.stderr
     assert "\x1b" not in finished.stderr
+    assert report["incomplete_processes"] == 0
 
 
 def test_forked_and_spawned_processes_are_each_counted_once(workers):
@@ -211,3 +212,20 @@ def test_each_signal_arrives_once_whoever_it_was_sent_to(tmp_path):
             run.terminate()
         assert run.stdout.read() == ""
     assert run.returncode == 3
+
+
+@pytest.mark.parametrize(("end", "incomplete"), [("os._exit(0)", 0), ("os.kill(os.getpid(), 15)", 1)])
+def test_a_report_that_may_be_incomplete_says_so(postgres, tmp_path, end, incomplete):
+    source = f"""{ONE_QUERY}
+    if os.fork() == 0:
+        psycopg.connect(os.environ["DSN"]).execute("SELECT 1")
+        {end}
+    os.wait()
+    """
+    files = ["--json", "report.json", "--html", "report.html"]
+    finished = pooltrace("run", *files, *program(tmp_path, source), folder=tmp_path, DSN=postgres.dsn)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["processes"], report["incomplete_processes"]) == (2, incomplete)
+    assert incomplete or report["pools"][0]["connects"] == 2
+    for view in (finished.stderr, (tmp_path / "report.html").read_text()):
+        assert view.count("may be incomplete: 1 process") == incomplete

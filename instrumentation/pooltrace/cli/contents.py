@@ -62,6 +62,15 @@ def overview(report: Report) -> str:
     return ", ".join([duration(report["duration_seconds"]), counted(report["processes"], "process"), *health])
 
 
+def caveat(report: Report) -> str | None:
+    if not (count := report.get("incomplete_processes")):
+        return None
+    return (
+        f"This report may be incomplete: {counted(count, 'process')} ended abruptly or had not ended, "
+        "so the last work there may be missing."
+    )
+
+
 def description(pool: Report) -> str:
     facts = [
         "no pool" if not pool["pooled"] else f"pool of {pool['max_size']}" if pool.get("max_size") else "pool"

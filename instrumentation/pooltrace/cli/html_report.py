@@ -52,6 +52,7 @@ def page(report: Report) -> str:
     body = tag(
         "body",
         tag("header", tag("h1", "pooltrace"), tag("span.quiet", contents.overview(report))),
+        *([tag("p", tag("b", caveat))] if (caveat := contents.caveat(report)) else []),
         *(pools or [tag("p", "No database work was recorded.")]),
     )
     return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"

@@ -19,6 +19,8 @@ def report_lines(report: Report, screen: Screen) -> Iterator[str]:
     yield from (
         screen.paint(line, NEUTRAL) for line in screen.wrap(f"pooltrace: {contents.overview(report)}", "")
     )
+    if caveat := contents.caveat(report):
+        yield from (screen.paint(line, bold=True) for line in screen.wrap(caveat, ""))
     for position, pool in enumerate(report["pools"]):
         yield ""
         yield from _heading(pool, screen)

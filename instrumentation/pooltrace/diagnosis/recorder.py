@@ -33,14 +33,16 @@ class Recorder:
     def read(self, records: list[Record]) -> None:
         process = self._process
         process.batches.append(records)
+        process.has_ended = False
         if (len(process.batches) >= _BATCHES_AT_ONCE or not process.watches) and process.lock.acquire(False):
             try:
                 process.sum_up()
             finally:
                 process.lock.release()
 
-    def save(self) -> None:
+    def save(self, last: bool = False) -> None:
         process = self._process
+        process.has_ended |= last
         if process.lock.acquire(timeout=_LOCK_WAIT):
             try:
                 process.sum_up()
@@ -53,12 +55,13 @@ class _Process:
     def __init__(self, pid: int, folder: str) -> None:
         self.lock = threading.Lock()
         self.batches: deque[list[Record]] = deque()
+        self.has_ended = False  # Whether it has had its last save, and no work since.
         self.watches: dict[Account, Watch] = {}
         self._path = os.path.join(folder, f"{pid}-{time.time_ns()}")
         self._requests = WorstRequests()
         self._exhibits_changed = False
         self._clocks = _clocks()
-        self._write(SUMS, {"pools": [], "max_loop_lag": 0.0, "faults": 0})
+        self._write(SUMS, {"pools": [], "max_loop_lag": 0.0, "faults": 0, "ended": False})
 
     def _watch(self, account: Account) -> Watch:
         return self.watches.get(account) or self.watches.setdefault(account, Watch(account))
@@ -95,7 +98,9 @@ class _Process:
             self._exhibits_changed |= watch.look(moment, lately, probe and probe.findings(account))
         pools = [watch.saved(moment) for watch in self.watches.values()]
         lag = loops.findings()["max_lag_seconds"]
-        self._write(SUMS, {"pools": pools, "max_loop_lag": lag, "faults": faults.count})
+        self._write(
+            SUMS, {"pools": pools, "max_loop_lag": lag, "faults": faults.count, "ended": self.has_ended}
+        )
         if self._exhibits_changed:
             self._exhibits_changed = False
             exhibits = [

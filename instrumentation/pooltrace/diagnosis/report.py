@@ -23,6 +23,7 @@ def build_report(run: Run, started: float, seconds: float) -> Report:
         "started_at": started,
         "duration_seconds": seconds,
         "processes": run.processes,
+        "incomplete_processes": run.incomplete,
         "agent_faults": run.faults,
         "pools": [_pool(history, found, started) for history, found in judged],
     }

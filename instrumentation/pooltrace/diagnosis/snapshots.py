@@ -63,6 +63,7 @@ class Run(NamedTuple):
     processes: int
     faults: int
     pools: list[History]
+    incomplete: int = 0  # Processes without a last save: killed, or still running.
 
 
 def read_run(folder: Path) -> Run:
@@ -82,7 +83,8 @@ def read_run(folder: Path) -> Run:
     used = [each for each in pools.values() if each.active] or [
         each for each in pools.values() if each.pooled
     ]
-    return Run(len(snapshots), sum(snapshot["faults"] for snapshot in snapshots), used)
+    incomplete = sum(not snapshot.get("ended", True) for snapshot in snapshots)
+    return Run(len(snapshots), sum(snapshot["faults"] for snapshot in snapshots), used, incomplete)
 
 
 def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -> None:

@@ -17,10 +17,11 @@ from opentelemetry.context import Context
 
 from pooltrace.faults import guarded, warn_once
 from pooltrace.realtime import time
-from pooltrace.telemetry import buckets, clock, sources
+from pooltrace.telemetry import buckets, clock, job_imports, sources
 from pooltrace.telemetry.public_api import ApiHistograms, ApiSpans
 from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BatchReader, Route
+from pooltrace.telemetry.slots import Slots
 from pooltrace.worker import as_the_application, deaf_to_signals
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Outlet:
         self.on_unannounced_fork: Callable[[], None] = lambda: None
         self.before_flush: Callable[[], None] = lambda: None
         self.before_exit: Callable[[], None] = lambda: None
+        self.slots = Slots()
         self._providers: tuple[Any, Any] | None = None
         self._reset()
 
@@ -45,6 +47,7 @@ class Outlet:
         self.metrics: MetricWays | None = None
         self.batch_readers: list[BatchReader] = []  # They see every record, sampled or not.
         self._pid = 0
+        self._job_imports: list[str] = []
         self._drain_lock = threading.Lock()
         self._made_late: dict[str, threading.RLock] = {}
         self._choosing = False
@@ -75,7 +78,20 @@ class Outlet:
                 ways.stop()
         self._reset()
 
+    def is_in_use(self) -> bool:
+        return self._pid == os.getpid()
+
+    def before_fork(self) -> None:
+        if slot := self.slots.before_fork():
+            self._job_imports = job_imports.wanted(slot)
+
+    def after_fork_in_parent(self) -> None:
+        self.slots.after_fork_in_parent()
+        # Not before the fork: a module may register fork handlers, of which only half would then run.
+        job_imports.load(self._job_imports)
+
     def after_fork(self) -> None:
+        self.slots.after_fork_in_child()
         if self.metrics is not None:
             from pooltrace.telemetry.metric_ways import after_fork
 
@@ -126,7 +142,11 @@ class Outlet:
             first = self.spans is None
             self._choosing = True
             try:
-                if not first or self.load_sdk():
+                if first:
+                    with job_imports.noting(self.slots.own):
+                        if self.load_sdk():
+                            guarded(self._choose, *self._providers)
+                else:
                     is_new = any(getattr(*place, None) is not None for place in self._watched)
                     with as_the_application() if is_new else nullcontext():  # We call a new provider.
                         guarded(self._choose, *self._providers)
@@ -149,7 +169,8 @@ class Outlet:
             self.spans = SpanWays(
                 tracer_provider, FlushRelay(self._flush_spans, self._shut_down), self.catch_up
             )
-            self.metrics = MetricWays(meter_provider, self._settled)
+            self.metrics = MetricWays(meter_provider, self._settled, self.slots.own)
+            self.slots.own = None  # Counters outlive this set-up, and another would add them twice.
             guarded(self.on_first_use)
         earlier = self.spans.way, self.metrics.way
         is_ours = first and isinstance(

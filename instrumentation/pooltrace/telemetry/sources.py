@@ -29,6 +29,7 @@ class Observables:
 
     def __init__(self, meter: Meter) -> None:
         self.active = False
+        self.as_baseline = False  # Counters read as zero, for a backend to measure the first rise from.
         self.collecting_for: Any = None  # The reader, where the direct way can tell.
         self._last_reported: dict[tuple[Any, Metric], dict[_Key, float]] = {}  # Of ended pools.
         for metric in catalogue.METRICS:
@@ -46,6 +47,10 @@ class Observables:
         for attributes, value in readers.get(metric, tuple)():
             key = tuple(attributes.items())
             values[key] = combine((values[key], value)) if key in values else value
+        if self.as_baseline:
+            return [
+                Observation(value * (metric.kind != "counter"), dict(key)) for key, value in values.items()
+            ]
         ended = ended_pools()
         last = {key: value for key, value in values.items() if dict(key).get(names.POOL_NAME) in ended}
         previous = self._last_reported.get((self.collecting_for, metric), {})
