@@ -61,12 +61,14 @@ def running(arguments, tmp_path, variables, **options):
     assert not re.search(OUR_MESSAGE_OR_FRAME, log.read_text())
 
 
-def assert_each_worker_reported(receiver, pids):
+def assert_each_worker_reported(receiver, pids, in_turn=False):
+    """Workers that come `in_turn` go on with the series of one that has ended."""
     served = Counter(pids)
     assert len(served) >= 2
     borrows = receiver.points("db.client.connection.use_time")
     assert len({point.resource["service.instance.id"] for point in borrows}) == len(borrows)
-    assert sorted(point.count for point in borrows) == sorted(served.values())
+    assert sum(point.count for point in borrows) == len(pids)
+    assert in_turn or sorted(point.count for point in borrows) == sorted(served.values())
     spans = receiver.spans()
     assert len({span.span_id for span in spans}) == len(spans)
     assert sum(span.name == "pool.lease" for span in spans) == len(pids)
@@ -116,8 +118,8 @@ def test_celery_prefork(recycled, variables, receiver, tmp_path):
             run_program(client, tmp_path, **variables | {"POOLTRACE_ENABLED": None, "OWN_SDK": None}).stdout
         )
         if recycled:  # Celery kills replacement workers outright when it stops.
-            receiver.wait_for(lambda: len(receiver.points("db.client.connection.use_time")) == len(pids), 30)
-    assert_each_worker_reported(receiver, pids)
+            receiver.wait_for(lambda: receiver.total("db.client.connection.use_time") == len(pids), 30)
+    assert_each_worker_reported(receiver, pids, in_turn=recycled)
 
 
 @own_sdk
@@ -125,8 +127,13 @@ def test_celery_prefork(recycled, variables, receiver, tmp_path):
 def test_multiprocessing(method, variables, receiver, tmp_path):
     program = f"""
     import multiprocessing, served
+    def work(together):
+        together.wait()
+        served.work()
     if __name__ == "__main__":
-        workers = [multiprocessing.get_context({method!r}).Process(target=served.work) for _ in range(3)]
+        context = multiprocessing.get_context({method!r})
+        together = context.Barrier(3)
+        workers = [context.Process(target=work, args=[together]) for _ in range(3)]
         [worker.start() for worker in workers]
         [worker.join() for worker in workers]
         print(*[worker.pid for worker in workers if worker.exitcode == 0])
@@ -154,8 +161,6 @@ def test_forking_under_load_never_deadlocks(variables, receiver, tmp_path):
         if (pid := os.fork()) == 0:
             signal.alarm(30)
             served.work()
-            from pooltrace.agent import finish
-            finish(providers_too=True)
             os._exit(0)
         print(pid, os.waitpid(pid, 0)[1])
     stop.set()
@@ -164,7 +169,7 @@ def test_forking_under_load_never_deadlocks(variables, receiver, tmp_path):
         line.split() for line in run_program(program, tmp_path, receiver, **variables).stdout.splitlines()
     )
     assert list(ended.values()) == ["0"] * 25
-    assert_each_worker_reported(receiver, list(ended))
+    assert_each_worker_reported(receiver, list(ended), in_turn=True)
 
 
 @own_sdk
