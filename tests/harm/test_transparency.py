@@ -15,7 +15,7 @@ import psycopg_pool
 import pytest
 
 from pooltrace import agent as pooltrace_agent
-from pooltrace.hooks import patching
+from pooltrace.hooks import patches
 
 CHECKS = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
@@ -32,7 +32,7 @@ def test_every_patched_function_reads_the_same(agent):
         return inspect.signature(function), function.__name__, function.__doc__, kinds
 
     compared = 0
-    for (owner, name), (original, _) in patching._patches.items():
+    for (owner, name, _), (original, _) in patches._patches.items():
         # anyio's private backend has one caller, and our plain function there stays out of tracebacks.
         if name != "run_sync_in_worker_thread" and inspect.isfunction(
             getattr(original, "__func__", original)

@@ -9,6 +9,7 @@ from typing import Any
 from anyio._backends._asyncio import AsyncIOBackend
 
 from pooltrace.faults import swallow
+from pooltrace.hooks.arguments import MissingSeam, is_pristine
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
 from pooltrace.telemetry.clock import now
@@ -25,6 +26,9 @@ def install() -> None:
 
 
 def _stamping(original: Function) -> Function:
+    if not is_pristine(original):  # Its wrapper would be handed our function in place of the caller's.
+        raise MissingSeam
+
     # Not a coroutine, so that it is in no traceback. Its one caller awaits the result at once.
     @functools.wraps(original)
     def run_sync_in_worker_thread(backend: Any, func: Any, args: Any, *more: Any, **options: Any) -> Any:

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from operator import attrgetter
-from types import FunctionType
 from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
@@ -11,8 +10,8 @@ import asyncpg  # type: ignore[import-untyped]
 from pooltrace.hooks import asyncpg_pool, peers
 from pooltrace.hooks.asyncpg_connections import hook_connects, new_session, state_after
 from pooltrace.hooks.composed_sql import text_of
-from pooltrace.hooks.patching import around, before, patch
-from pooltrace.hooks.wrappers import Begin, surrounded
+from pooltrace.hooks.patching import around, before
+from pooltrace.hooks.wrappers import Begin
 from pooltrace.model import waits
 from pooltrace.model.activities import IDLE, IN_TRANSACTION
 from pooltrace.model.reads import InferringReader, Read, received
@@ -172,13 +171,6 @@ def _forget_cursor(cursor: Any) -> None:
     _portals.pop(id(cursor), None)
 
 
-def _read_inside_guard(original: Any) -> Any:
-    """asyncpg's guard raises at the call, before there is a coroutine, so it has to stay outermost."""
-    if type(original) is not FunctionType or not inspect.iscoroutinefunction(inner := original.__wrapped__):  # type: ignore[attr-defined]
-        return original
-    return asyncpg.connresource.guarded(surrounded(inner, _begin_read, _end_read))
-
-
 def install() -> None:
     hook_connects()
     asyncpg_pool.install()
@@ -206,4 +198,4 @@ def install() -> None:
     around(cursor, "_bind_exec", _begin_cursor, _end_cursor)
     around(cursor, "_exec", _begin_read, _end_read)
     before(cursor, "__del__", _forget_cursor)
-    patch(asyncpg.cursor.Cursor, "forward", _read_inside_guard)
+    around(asyncpg.cursor.Cursor, "forward", _begin_read, _end_read)

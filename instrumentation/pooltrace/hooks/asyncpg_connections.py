@@ -9,6 +9,7 @@ import asyncpg  # type: ignore[import-untyped]
 from pooltrace.hooks import libpq
 from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.patching import around, patch
+from pooltrace.hooks.proxies import unproxied
 from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
 from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.sessions import Driver, Session, sessions
@@ -56,6 +57,8 @@ def session_of(connection: Any) -> Session:
 
 
 def new_session(connection: Any) -> Session:
+    if (inner := unproxied(connection)) is not connection:
+        return session_of(inner)
     address, closed = connection._addr, connection.is_closed()
     if isinstance(address, str):
         folder, _, port = address.rpartition("/.s.PGSQL.")
@@ -92,9 +95,9 @@ def hook_connects() -> None:
     # Only the outer function can tell its own time limit from a cancellation.
     one_function = asyncpg.connect is asyncpg.connection.connect  # It must stay one, or it cannot be pickled.
     around(asyncpg.connection, "connect", _begin_connect, end)
-    if one_function:
-        patch(asyncpg, "connect", lambda _: asyncpg.connection.connect)
-    else:
+    if not one_function:
         around(asyncpg, "connect", _begin_connect, end)
+    elif asyncpg.connect is not asyncpg.connection.connect:
+        patch(asyncpg, "connect", lambda _: asyncpg.connection.connect)
     # Reached also by a `connect` that was imported by name before we came.
     around(asyncpg.connect_utils, "_connect", _begin_inner_connect, end)

@@ -9,6 +9,7 @@ from pooltrace.hooks.asyncpg_connections import DRIVER, new_session, session_of,
 from pooltrace.hooks.borrowing import acquiring, end_release
 from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import around, before, patch
+from pooltrace.hooks.proxies import known_session, unproxied
 from pooltrace.model.activities import HEALTH_CHECK
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease, waiting_lease
@@ -67,7 +68,7 @@ def _begin_setup(_proxy: Any, holder: Any, con: Any) -> None:
 
 def _end_setup(lease: Lease, holder: Any, _proxy: Any, error: BaseException | None) -> None:
     if lease.is_waiting and lease.activity == HEALTH_CHECK:
-        lease.end_check(lease.since, sessions.get(id(holder._con)), error)
+        lease.end_check(lease.since, known_session(holder._con), error)
 
 
 def _begin_release(owner: Any, connection: Any) -> Lease | None:
@@ -99,7 +100,10 @@ def _closing(connection: Any) -> None:
 
 
 def _reason_for_closing(connection: Any, session: Session, owner: Any) -> str:
-    holder, waiter = next((each for each in owner._holders if each._con is connection), None), waiting_lease()
+    holder, waiter = (
+        next((each for each in owner._holders if unproxied(each._con) is connection), None),
+        waiting_lease(),
+    )
     is_closed = owner._closed or (session.pool is not None and session.pool.is_closed)
     if session.lease is not None:
         return "pool_closed" if is_closed else "broken"

@@ -1,14 +1,14 @@
 """Wrappers for a pool's acquire and release, shared by the pools."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from pooltrace.faults import guarded
 from pooltrace.hooks import deadlines
+from pooltrace.hooks.arguments import is_async
 from pooltrace.hooks.awaiters import awaiter_of
-from pooltrace.hooks.wrappers import Function, surrounded
+from pooltrace.hooks.wrappers import Begin, Function, surrounded
 from pooltrace.model.errors import is_cancellation
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Pool, pools
@@ -22,8 +22,12 @@ def acquiring(
     pool_of: Callable[[Any], Pool | None],
     session_of: Callable[[Any], Session],
     outcome_of: Callable[[BaseException], Outcome],
+    adapt: Callable[[Begin], Begin] = lambda begin: begin,
 ) -> Any:
-    """`pool_of` takes the library's pool, `session_of` what it handed out, `outcome_of` what it raised."""
+    """`pool_of` takes the library's pool, `session_of` what it handed out, `outcome_of` what it raised.
+
+    `adapt` is for a pool where the arguments say whether a call is a borrow at all.
+    """
 
     def begin(owner: Any) -> Lease | None:
         pool = pools.get(id(owner)) or pool_of(owner)
@@ -44,9 +48,9 @@ def acquiring(
             lease.pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
             raise
 
-    if in_task := inspect.iscoroutinefunction(original):
+    if in_task := is_async(original):
         deadlines.install()
-    return surrounded(original, begin, end)
+    return surrounded(original, adapt(begin), end)
 
 
 def acquire_failed(

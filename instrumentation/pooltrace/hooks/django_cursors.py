@@ -73,8 +73,8 @@ def _with_timed_fetches(original: Function) -> Function:
     """Django's cursor has no fetch methods of its own, and looks the driver's up for each call."""
 
     @functools.wraps(original)
-    def look_up(cursor: Any, attr: str) -> Any:
-        found = original(cursor, attr)
+    def look_up(cursor: Any, attr: str, /, *args: Any, **kwargs: Any) -> Any:
+        found = original(cursor, attr, *args, **kwargs)
         if attr in _FETCHES and id(cursor.db) in sessions:
             return functools.partial(_FETCHES[attr], cursor, found)
         return found

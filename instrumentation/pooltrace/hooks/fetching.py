@@ -4,6 +4,7 @@ import functools
 import inspect
 from typing import Any
 
+from pooltrace.hooks.arguments import is_async, is_native, is_pristine
 from pooltrace.hooks.patching import Function, around, patch
 from pooltrace.hooks.wrappers import surrounded
 from pooltrace.model.reads import Reader
@@ -25,9 +26,9 @@ def patch_one_row(cursor_class: type, name: str, reader: Reader, buffered: bool)
     verbs = (reader.begin_buffered, reader.end_buffered) if buffered else (reader.begin, reader.end_row)
 
     def wrap(original: Function) -> Any:
-        is_native = inspect.ismethoddescriptor(original)
-        timed = surrounded((lambda cursor: original(cursor)) if is_native else original, *verbs)
-        if inspect.iscoroutinefunction(original) or len(inspect.signature(timed).parameters) > 1:
+        fetch = (lambda cursor: original(cursor)) if is_native(original) else original
+        timed = surrounded(fetch, *verbs)
+        if is_async(fetch) or not is_pristine(fetch) or len(inspect.signature(fetch).parameters) > 1:
             return timed
         return functools.wraps(original)(reader.row_by_row(original, timed, buffered))
 

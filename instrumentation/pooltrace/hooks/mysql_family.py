@@ -7,6 +7,7 @@ from typing import Any
 from pooltrace.hooks import peers
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.patching import around
+from pooltrace.hooks.proxies import known_session, unproxied
 from pooltrace.hooks.wrappers import Begin
 from pooltrace.model import waits
 from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
@@ -47,7 +48,9 @@ class Family:
     def __init__(self) -> None:
         self.connection_of = attrgetter(self.connection_attribute)
         self.driver = Driver(_error_code, self.is_exhausted)
-        self.reader = InferringReader(self.connection_of, self._state_after_fetch)
+        self.reader = InferringReader(
+            lambda cursor: unproxied(self.connection_of(cursor)), self._state_after_fetch
+        )
         self._peer_module = f"opentelemetry.instrumentation.{self.peer}"
 
     def target(self, connection: Any) -> Target:
@@ -74,6 +77,8 @@ class Family:
         return sessions.get(id(connection)) or self._new_session(connection)
 
     def _new_session(self, connection: Any) -> Session:
+        if (inner := unproxied(connection)) is not connection:
+            return self.session_of(inner)
         if not self.is_open(connection):
             session = connected(connection, self.driver, Target("mysql"), None)
             session.muted = True
@@ -180,7 +185,7 @@ class Family:
         return self._begin_wait(cursor) if self.is_streaming(cursor) else None
 
     def _begin_wait(self, cursor: Any) -> waits.Wait | None:
-        session = sessions.get(id(self.connection_of(cursor)))
+        session = known_session(self.connection_of(cursor))
         return None if session is None or session.muted or session.calls else waits.begin_wait(session)
 
     def end_wait(self, wait: waits.Wait, cursor: Any, moved_on: Any, error: BaseException | None) -> None:

@@ -14,6 +14,7 @@ from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.fetching import patch_fetches
 from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.peers import covered_by
+from pooltrace.hooks.proxies import unproxied
 from pooltrace.hooks.streaming import as_block, streamed
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import pipelines
@@ -25,7 +26,7 @@ from pooltrace.model.targets import Target
 
 _PEER_CURSORS = ("TracedCursorFactory", "TracedCursorAsyncFactory")
 _NO_BATCH = object()
-_STOCK_CURSORS = (psycopg.Cursor, psycopg.AsyncCursor)
+_STOCK_CURSORS = (unproxied(psycopg.Cursor), unproxied(psycopg.AsyncCursor))  # ddtrace wraps the classes.
 _SERVER_CURSORS = (psycopg.ServerCursor, psycopg.AsyncServerCursor)
 
 
@@ -56,7 +57,8 @@ def session_of(connection: Any) -> Session:
 
 
 def _new_session(connection: Any) -> Session:
-    return libpq.new_session(connection, DRIVER)
+    connection = unproxied(connection)
+    return sessions.get(id(connection)) or libpq.new_session(connection, DRIVER)
 
 
 def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> Announced:
@@ -80,11 +82,11 @@ def _begin_execute(
     return session.begin(statement, cursor)
 
 
-def _begin_stream(cursor: Any, query: Any, *_args: Any, **_kwargs: Any) -> Call | None:
+def _begin_stream(cursor: Any, query: Any) -> Call | None:
     return _begin_execute(cursor, query, peer_sees_it=False)
 
 
-def _begin_copy(cursor: Any, statement: Any, *_args: Any, **_kwargs: Any) -> Call | None:
+def _begin_copy(cursor: Any, statement: Any) -> Call | None:
     return _begin_stream(cursor, statement)
 
 
@@ -162,7 +164,7 @@ class _Reader(Reader):
         return bool(cursor._pos > read.rows and cursor._row_factory is not psycopg.rows.tuple_row)
 
 
-_reader = _Reader(attrgetter("_conn"), attrgetter("pgconn.transaction_status"))
+_reader = _Reader(lambda cursor: unproxied(cursor._conn), attrgetter("pgconn.transaction_status"))
 
 _COMMANDS: dict[str, Begin] = {
     "commit": _begin_commit,
@@ -209,6 +211,7 @@ def install() -> None:
 
 def _rebound_connect(original: Any) -> Any:
     """`psycopg.connect` was bound to the class at import, before the class was patched."""
-    if type(original) is MethodType:
-        return psycopg.Connection.connect
+    ours = psycopg.Connection.connect
+    if type(original) is type(ours) is MethodType and original.__func__ is getattr(ours, "__wrapped__", None):
+        return ours
     return surrounded(original, lambda conninfo, kwargs: _begin_connect(None, conninfo, kwargs), _end_connect)

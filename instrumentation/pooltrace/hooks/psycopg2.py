@@ -200,21 +200,22 @@ def _adopt(connection: Any) -> None:
 
 
 def _connecting(original: Function) -> Function:
-    def connect(dsn: Any, factory: Any, kwargs: Any) -> Any:
-        chosen = guarded(_connections.choose, factory, _connections.plain)
-        return original(dsn, connection_factory=factory if chosen is None else chosen, **kwargs)
+    def connect(dsn: Any, kwargs: Any) -> Any:
+        chosen = guarded(_connections.choose, kwargs.get("connection_factory"), _connections.plain)
+        return original(dsn, **(kwargs if chosen is None else kwargs | {"connection_factory": chosen}))
 
     timed = surrounded(connect, _begin_connect, ending_connect(_adopt))
 
     @functools.wraps(original)
-    def _connect(dsn: Any, connection_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def _connect(*args: Any, **kwargs: Any) -> Any:
         # Asynchronous and replication connections do their work outside the calls that start it.
-        replicates = isinstance(connection_factory, type) and issubclass(
-            connection_factory, psycopg2._psycopg.ReplicationConnection
+        factory = kwargs.get("connection_factory")
+        replicates = isinstance(factory, type) and issubclass(
+            factory, psycopg2._psycopg.ReplicationConnection
         )
-        if args or any(kwargs.values()) or replicates:
-            return original(dsn, connection_factory, *args, **kwargs)
-        return timed(dsn, connection_factory, kwargs)
+        if len(args) != 1 or kwargs.get("async") or kwargs.get("async_") or replicates:
+            return original(*args, **kwargs)
+        return timed(args[0], kwargs)
 
     return _connect
 

@@ -1,6 +1,5 @@
 """psycopg2's simple and threaded pools. Neither queues: a full one refuses at once."""
 
-import functools
 from _thread import get_ident
 from typing import Any
 
@@ -9,14 +8,16 @@ from psycopg2 import pool as library  # type: ignore[import-untyped]
 from pooltrace.hooks.borrowing import acquiring
 from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.hooks.proxies import known_session, unproxied
 from pooltrace.hooks.psycopg2 import DRIVER, session_of, target_of
+from pooltrace.hooks.wrappers import Begin
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Limits, Pool, pools, register_once
 from pooltrace.model.recalls import recall_all
 from pooltrace.model.refusals import Outcome
 from pooltrace.model.scopes import scope
-from pooltrace.model.sessions import sessions
+from pooltrace.model.sessions import Session, sessions
 
 Release = tuple[Lease, Any, bool]  # With the connection, and whether the caller wants it closed.
 
@@ -44,21 +45,23 @@ def _outcome_of(error: BaseException) -> Outcome:
     return "closed" if "closed" in str(error) else "rejected"
 
 
-def _borrowing(original: Function) -> Function:
-    timed = acquiring(original, pool_of, session_of, _outcome_of)
+def _unless_repeated(begin: Begin) -> Begin:
+    """Asking again with the same key gives the same borrow."""
+    return lambda owner, key: begin(owner) if key is None or key not in owner._used else None
 
-    @functools.wraps(original)
-    def getconn(self: Any, key: Any = None) -> Any:
-        # Asking again with the same key gives the same borrow.
-        return (timed if key is None or key not in self._used else original)(self, key)
 
-    return getconn
+def _borrowing(original: Function) -> Any:
+    return acquiring(original, pool_of, _session_of, _outcome_of, _unless_repeated)
+
+
+def _session_of(connection: Any) -> Session:
+    return sessions.get(id(connection)) or session_of(unproxied(connection))
 
 
 def _begin_release(owner: Any, conn: Any, close: Any) -> Release | None:
     if owner.closed or id(conn) not in owner._rused:
         return None
-    session = session_of(conn)
+    session = _session_of(conn)
     if session.lease is not None:
         return session.lease.begin_release(conn.get_transaction_status()), conn, close
     pool = pool_of(owner)
@@ -97,7 +100,7 @@ def _end_init(_begun: object, owner: Any, _result: Any, error: BaseException | N
 def _end_close(pool: Pool, owner: Any, _result: Any, error: BaseException | None) -> None:
     if error is None:
         recall_all(pool)
-        for session in filter(None, (sessions.get(id(connection)) for connection in owner._pool)):
+        for session in filter(None, map(known_session, owner._pool)):
             session.closed("pool_closed")
         pool.close()
 

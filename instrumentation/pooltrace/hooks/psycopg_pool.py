@@ -4,11 +4,14 @@ import re
 from contextvars import ContextVar
 from typing import Any
 
+import psycopg
 import psycopg_pool
 from psycopg_pool.base import BasePool
 
 from pooltrace.hooks.borrowing import acquiring, end_release
+from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import around, before, patch
+from pooltrace.hooks.proxies import known_session
 from pooltrace.hooks.psycopg import DRIVER, session_of, target_of
 from pooltrace.hooks.wrappers import Begin, End
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
@@ -63,7 +66,7 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 
 def _begin_release(owner: Any, conn: Any) -> Lease | None:
-    session = sessions.get(id(conn))
+    session = sessions.get(id(conn)) or known_session(conn)
     # The pool refuses a connection that is not its own.
     if session is None or getattr(conn, "_pool", None) is not owner:
         return None
@@ -95,7 +98,7 @@ def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | Non
 
 def _begin_sweep_check(conn: Any) -> Session | None:
     """`pool.check()` tests the idle connections, and drops those that fail."""
-    return sessions.get(id(conn)) if _chore.get() == "check" else None
+    return known_session(conn) if _chore.get() == "check" else None
 
 
 def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseException | None) -> None:
@@ -104,9 +107,12 @@ def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseExce
         session.closed("unhealthy")
 
 
-def _discarding(owner: Any, conn: Any) -> None:
+def _closing(conn: Any) -> None:
+    """A connection that nobody has borrowed is closed by its pool."""
     session = sessions.get(id(conn))
-    if session is None or session.pool is None:
+    if session is None or session.pool is None or session.lease is not None:
+        return
+    if not isinstance(owner := session.pool._owner(), _POOLS):
         return
     state, chore = conn.pgconn.transaction_status, _chore.get()
     expired = getattr(conn, "_expire_at", 0) <= time.monotonic()
@@ -129,22 +135,19 @@ def _created(_begun: object, owner: Any, _result: Any, error: BaseException | No
         pool_of(owner)
 
 
-def _end_connect(connect: Connect, _owner: Any, _connection: Any, error: BaseException | None) -> None:
-    connect.end(error)
-
-
 def _during(chore: str) -> tuple[Begin, End]:
     return lambda _owner: _chore.set(chore), lambda token, *_: _chore.reset(token)
 
 
 def install() -> None:
     around(BasePool, "__init__", lambda _owner: True, _created)
+    for connection in (psycopg.Connection, psycopg.AsyncConnection):
+        before(connection, "close", _closing, purpose="pool")
     for pool in _POOLS:
         patch(pool, "getconn", lambda original: acquiring(original, pool_of, session_of, _outcome_of))
         around(pool, "putconn", _begin_release, end_release)
-        around(pool, "_connect", _begin_connect, _end_connect)
+        around(pool, "_connect", _begin_connect, end_pool_connect)
         around(pool, "check_connection", _begin_sweep_check, _end_sweep_check)
-        before(pool, "_close_connection", _discarding, optional=True)
         around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
         for method, chore in (("check", "check"), ("_shrink_pool", "idle"), ("drain", "invalidated")):
             around(pool, method, *_during(chore), optional=True)

@@ -1,18 +1,25 @@
-"""Wrappers for calls that do their work later: generators of rows, and blocks such as COPY.
-
-Here `begin` gets the call's arguments just as they were given.
-"""
+"""Wrappers for calls that do their work later: generators of rows, and blocks such as COPY."""
 
 import contextlib
 import functools
-import inspect
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from pooltrace.faults import guarded
-from pooltrace.hooks.wrappers import End, Function, disguised
+from pooltrace.hooks.arguments import picking
+from pooltrace.hooks.recovery import stop_timing
+from pooltrace.hooks.wrappers import Begin, End, Function, disguised
 from pooltrace.model.reads import Read, Reader
+
+
+def _ending(end: Function, begun: object, *arguments: Any) -> None:
+    try:
+        end(begun, *arguments)
+    except Exception:
+        stop_timing(begun)
+        raise
 
 
 class _Stream:
@@ -33,25 +40,25 @@ class _Stream:
         if self._call is not None:
             call, self._call = self._call, None
             self._reading = isinstance(error, StopIteration | StopAsyncIteration | None)
-            self._end(call, self._cursor, None, None if self._reading else error)
+            _ending(self._end, call, self._cursor, None, None if self._reading else error)
             self.before_row()
         if error is not None:
             self.finish(error)
         elif self._read is not None:
-            self._reader.end_row(self._read, self._cursor, True, None)
+            _ending(self._reader.end_row, self._read, self._cursor, True, None)
 
     def finish(self, error: BaseException | None) -> None:
         """Only now is the connection's state known. Giving up a stream cancels its query."""
         self._reading = False
         if self._read is not None:
-            self._reader.end(self._read, self._cursor, 0, error, True)
+            _ending(self._reader.end, self._read, self._cursor, 0, error, True)
             self._reader.note_state(self._read, self._cursor)
 
 
 _UNOBSERVED = _Stream(None, None, lambda *_: None, Reader(id, id))
 
 
-def streamed(original: Function, begin: Function | None, end: End, reader: Reader) -> Any:
+def streamed(original: Function, begin: Begin | None, end: End, reader: Reader) -> Any:
     """For a cursor's generator method that yields rows. With `begin`, it runs their statement first."""
 
     def rows(inner: Generator[Any, None, None], start: Callable[[], _Stream]) -> Iterator[Any]:
@@ -96,14 +103,19 @@ def streamed(original: Function, begin: Function | None, end: End, reader: Reade
             await inner.aclose()
             guarded(stream.finish, None)
 
-    outer: Function = await_rows if inspect.isasyncgenfunction(original) else rows
-    outer.__name__, outer.__qualname__ = original.__name__, original.__qualname__
+    outers: dict[type, Function] = {GeneratorType: rows, AsyncGeneratorType: await_rows}
+    for each in outers.values():
+        functools.update_wrapper(each, original, ("__name__", "__qualname__"), ())
+    cursor_of, call_begin = picking(original, begin or (lambda _cursor: None))
 
-    def wrapper(cursor: Any, *args: Any, **kwargs: Any) -> Any:
-        inner = original(cursor, *args, **kwargs)
-        if begin is None:
-            return outer(inner, lambda: _Stream(cursor, None, end, reader, reading=True))
-        return outer(inner, lambda: _Stream(cursor, begin(cursor, *args, **kwargs), end, reader))
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        inner = original(*args, **kwargs)
+        if (outer := outers.get(type(inner))) is None:  # Somebody's wrapper has made something else of it.
+            return inner
+        return outer(
+            inner,
+            lambda: _Stream(cursor_of(args, kwargs), call_begin(args, kwargs), end, reader, begin is None),
+        )
 
     return disguised(wrapper, original)
 
@@ -118,20 +130,22 @@ def _first_step_unseen_by_the_loop(generator: AsyncGenerator[Any, None]) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def as_block(original: Function, begin: Function, end: End) -> Function:
+def as_block(original: Function, begin: Begin, end: End) -> Function:
     """For a method that returns a context manager: the whole block is the call."""
 
+    instance_of, call_begin = picking(original, begin)
+
     @contextlib.contextmanager
-    def timed(instance: Any, args: Any, kwargs: Any) -> Iterator[None]:
-        state = guarded(begin, instance, *args, **kwargs)
+    def timed(args: Any, kwargs: Any) -> Iterator[None]:
+        instance, state = guarded(instance_of, args, kwargs), guarded(call_begin, args, kwargs)
         try:
             yield
         except BaseException as error:
             if state is not None:
-                guarded(end, state, instance, None, error)
+                guarded(_ending, end, state, instance, None, error)
             raise
         if state is not None:
-            guarded(end, state, instance, None, None)
+            guarded(_ending, end, state, instance, None, None)
 
     @contextlib.contextmanager
     def block(inner: Any, timing: Any) -> Iterator[Any]:
@@ -145,8 +159,8 @@ def as_block(original: Function, begin: Function, end: End) -> Function:
                 yield value
 
     @functools.wraps(original)
-    def wrapper(instance: Any, *args: Any, **kwargs: Any) -> Any:
-        inner = original(instance, *args, **kwargs)
-        return (await_block if hasattr(inner, "__aenter__") else block)(inner, timed(instance, args, kwargs))
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        inner = original(*args, **kwargs)
+        return (await_block if hasattr(inner, "__aenter__") else block)(inner, timed(args, kwargs))
 
     return wrapper

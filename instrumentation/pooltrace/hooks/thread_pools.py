@@ -75,11 +75,11 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
 
 def _timing(original: Function) -> Function:
     @functools.wraps(original)
-    def run(item: Any, *args: Any) -> Any:
+    def run(item: Any, /, *args: Any, **kwargs: Any) -> Any:
         stamp = getattr(item, "_pooltrace_stamp", None)
         outer = start(stamp) if stamp else None
         try:
-            return original(item, *args) if args else original(item)
+            return original(item, *args, **kwargs) if args or kwargs else original(item)
         finally:
             if stamp:
                 stamp[0].futures.discard(item.future)
