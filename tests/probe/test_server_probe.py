@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 import psycopg
-import pymysql
 import pytest
 from psycopg_pool import ConnectionPool, PoolTimeout
 
@@ -22,6 +21,7 @@ from pooltrace.model.sessions import sessions
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.outlet import outlet
 from pooltrace.throwaway.postgres import throwaway_postgres
+from tests.probe.clients import backend_id, connect, run
 from tests.support.agent import running_agent, wait_until
 
 DRIVERS = [
@@ -33,24 +33,6 @@ DRIVERS = [
 ]
 LOCK_ROW = "update probed set n = n + 1"
 PROBES = "select pid from pg_stat_activity where application_name = 'pooltrace-probe'"
-
-
-def connect(server):
-    if server.dsn.startswith("postgres"):
-        return closing(psycopg.connect(server.dsn, autocommit=True))
-    login = {name: getattr(server, name) for name in ("host", "port", "user", "password", "database")}
-    return closing(pymysql.connect(**login, autocommit=True))
-
-
-def run(connection, *statements):
-    with connection.cursor() as cursor:
-        for sql in statements:
-            cursor.execute(sql)
-        return cursor.description and list(cursor.fetchall())
-
-
-def backend_id(connection):
-    return connection.info.backend_pid if hasattr(connection, "info") else connection.thread_id()
 
 
 def dsn_for(server, user, password):

@@ -3,8 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
+from pooltrace.diagnosis.probe import mysql_locks, postgresql_locks
 from pooltrace.diagnosis.probe.address import POSTGRESQL
 from pooltrace.diagnosis.probe.drivers import Query, Rows
+from pooltrace.faults import warn_once
 from pooltrace.telemetry.clock import now
 
 STATES = ("active", "idle", "idle_in_transaction", "other")
@@ -32,16 +34,15 @@ def take_snapshot(system: str, query: Query) -> Snapshot:
 _POSTGRESQL_LIMITS = """
 SELECT current_setting('max_connections')::int,
        current_setting('superuser_reserved_connections')::int
-       + coalesce(current_setting('reserved_connections', true)::int, 0)
+       + coalesce(current_setting('reserved_connections', true)::int, 0),
+       current_setting('server_version_num')::int
 """
-# Other roles' rows are blank without pg_monitor, but their locks are not. Asking for blockers takes the
-# lock manager's own locks, so it is done only for sessions that wait.
+# Other roles' rows are blank without pg_monitor, but their locks are not.
 _POSTGRESQL_SESSIONS = """
 SELECT pid, pid = pg_backend_pid(), state, wait_event_type,
        extract(epoch FROM clock_timestamp() - xact_start)::float8,
-       CASE WHEN wait_event_type = 'Lock'
-              OR backend_type IS NULL AND pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
-            THEN pg_blocking_pids(pid) END
+       wait_event_type = 'Lock'
+       OR backend_type IS NULL AND pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
 FROM pg_stat_activity
 WHERE backend_type = 'client backend' OR backend_type IS NULL AND datid IS NOT NULL AND usesysid IS NOT NULL
 """
@@ -59,8 +60,9 @@ _POSTGRESQL_SEES_ALL = "SELECT pg_has_role('pg_read_all_stats', 'USAGE')"
 def _of_postgresql(query: Query) -> Snapshot:
     (limits,) = query(_POSTGRESQL_LIMITS)
     taken, rows = now(), query(_POSTGRESQL_SESSIONS)
-    blocked = {row[0]: sorted(set(row[5])) for row in rows if row[5]}
-    snapshot = Snapshot(taken, POSTGRESQL, limits[0], limits[1], [row[0] for row in rows], blocked)
+    clients = [row[0] for row in rows]
+    blocked = postgresql_locks.blockers(query, limits[2], [row[0] for row in rows if row[5]], set(clients))
+    snapshot = Snapshot(taken, POSTGRESQL, limits[0], limits[1], clients, blocked)
     states = {row[2] for row in rows}
     # A session that is just starting has no state either.
     if "disabled" in states or (None in states and not query(_POSTGRESQL_SEES_ALL)[0][0]):
@@ -75,18 +77,15 @@ def _of_postgresql(query: Query) -> Snapshot:
 
 
 _MYSQL_TRANSACTIONS = """
-SELECT trx_mysql_thread_id, trx_id, trx_state = 'LOCK WAIT', timestampdiff(SECOND, trx_started, now())
+SELECT trx_mysql_thread_id, trx_id, trx_state = 'LOCK WAIT', timestampdiff(SECOND, trx_started, now()),
+       trx_requested_lock_id, trx_operation_state
 FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> 0
 """
 _MYSQL_SESSIONS = """
 SELECT id, id = connection_id(), command, state FROM information_schema.processlist
 WHERE command <> 'Daemon' AND user NOT IN ('system user', 'event_scheduler')
 """
-_LOCK_WAITS = {
-    "mariadb": "SELECT requesting_trx_id, blocking_trx_id FROM information_schema.innodb_lock_waits",
-    "mysql": "SELECT DISTINCT requesting_engine_transaction_id, blocking_engine_transaction_id "
-    "FROM performance_schema.data_lock_waits",
-}
+_STALLING_SERVER = "reading its lock tables can stall it before versions 8.0.40, 8.4.3 and 9.1"
 _MYSQL_NOT_ALLOWED = (1142, 1146, 1227)  # No right to the table, no such table, no PROCESS privilege.
 
 
@@ -99,12 +98,11 @@ def _of_mysql(query: Query) -> Snapshot:
     if (transactions := _if_allowed(query, _MYSQL_TRANSACTIONS)) is None:
         return snapshot
     blocked: dict[int, list[int]] = {row[0]: [] for row in transactions if row[2]}
-    # MariaDB numbers every read-only transaction 0.
-    owners = {int(row[1]): row[0] for row in transactions if int(row[1])}
-    for pair in (blocked and _if_allowed(query, _LOCK_WAITS[system])) or ():
-        waiter, holder = (owners.get(int(transaction)) for transaction in pair)
-        if waiter in blocked and holder is not None and holder not in blocked[waiter]:
-            blocked[waiter].append(holder)
+    if blocked and mysql_locks.stalls_on_reading_locks(system, version):
+        warn_once("pooltrace's server probe names no blockers on this MySQL: %s", _STALLING_SERVER)
+    elif blocked:
+        known = [mysql_locks.Transaction(row[0], int(row[1]), row[4], row[5]) for row in transactions]
+        blocked |= mysql_locks.blockers(lambda sql: _if_allowed(query, sql) or (), system, known)
     in_transaction = {row[0] for row in transactions}
     rows = query(_MYSQL_SESSIONS)
     sessions: Counter[tuple[str, str]] = Counter()
