@@ -110,7 +110,7 @@ def test_everything_wrong_at_once(postgres, tmp_path):
         "note start-up file not in site-packages",
         "PROBLEM POOLTRACE_ENABLED not understood",
         "skipped: it cannot be imported: ImportError: half installed",
-        f"PROBLEM asgiref {version('asgiref')} skipped: AttributeError",
+        f"PROBLEM asgiref {version('asgiref')} skipped: MissingSeam: it does not recognise",
         "does not recognise ConnectionPool._connect",
         "unknown setting 'POOLTRACE_\\x1b[2J'",
         "the login was refused",
@@ -118,6 +118,14 @@ def test_everything_wrong_at_once(postgres, tmp_path):
     ):
         assert expected in output
     assert status == 1
+
+
+def test_a_library_below_its_floor_is_named(tmp_path):
+    (record := tmp_path / "psycopg_pool-3.1.9.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: psycopg-pool\nVersion: 3.1.9\n")
+    status, output = doctor(PYTHONPATH=tmp_path)
+    assert "PROBLEM psycopg_pool 3.1.9 older than 3.2" in output
+    assert (status, output.count("older than")) == (1, 1)
 
 
 def test_a_disabled_sdk_is_a_problem(receiver):

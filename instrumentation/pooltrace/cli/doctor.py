@@ -14,19 +14,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
+from packaging.version import InvalidVersion, Version
 
 import pooltrace_startup
 from pooltrace import __version__, agent, faults, settings
 from pooltrace.cli.endpoints import try_endpoints
 from pooltrace.cli.terminal import printable
+from pooltrace.hooks.integration import Integration
+from pooltrace.hooks.registry import integrations
 from pooltrace.telemetry import own_export
 from pooltrace.telemetry.outlet import outlet
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 _SIGNALS: tuple[own_export.Signal, ...] = ("traces", "metrics")
-_DISTRIBUTIONS = {"MySQLdb": ("mysqlclient",), "psycopg2": ("psycopg2", "psycopg2-binary")}
-_STANDARD_LIBRARY = {"asyncio": "asyncio", "concurrent": "ThreadPoolExecutor"}
-_OFFICIAL = ("psycopg", "psycopg2", "asyncpg", "pymysql", "mysqlclient", "sqlalchemy")
 
 
 class Line(NamedTuple):
@@ -113,18 +113,27 @@ def _version(*distributions: str) -> str | None:
 
 
 def _libraries() -> Iterator[Line]:
-    modules: dict[str, list[str]] = {}
-    for module in agent.all_hooks():
-        modules.setdefault(module.partition(".")[0], []).append(module)
-    missing = [library for library in modules if find_spec(library) is None]
-    for library in [library for library in modules if library not in missing]:
-        names = _DISTRIBUTIONS.get(library, (library,))
-        title = _STANDARD_LIBRARY.get(library) or f"{names[0]} {_version(*names) or '(version unknown)'}"
-        yield _try_hooks(title, modules[library])
-    if all(module.partition(".")[0] in missing for module in pooltrace_startup.DATABASE_HOOKS):
+    libraries: dict[str, list[Integration]] = {}
+    for each in sorted(integrations().values(), key=lambda each: (not each.is_database, each.module.lower())):
+        libraries.setdefault(each.name, []).append(each)
+    installed = {name: parts for name, parts in libraries.items() if find_spec(parts[0].package)}
+    for name, parts in installed.items():
+        version, floor = _version(*parts[0].distributions), parts[0].floor
+        title = f"{name} {version or '(version unknown)'}" if parts[0].distributions else name
+        yield _try_hooks(title, [each.module for each in parts])
+        if version and floor and _is_older(version, floor):
+            yield Line(PROBLEM, title, f"older than {floor}, the oldest supported; its numbers may be wrong")
+    if not any(parts[0].is_database for parts in installed.values()):
         yield Line(PROBLEM, "database", "no supported library; is this the application's environment?")
-    if missing:
-        yield Line(NOTE, "not installed", ", ".join(_DISTRIBUTIONS.get(name, (name,))[0] for name in missing))
+    if missing := [name for name in libraries if name not in installed]:
+        yield Line(NOTE, "not installed", ", ".join(missing))
+
+
+def _is_older(version: str, floor: str) -> bool:
+    try:
+        return Version(version) < Version(floor)
+    except InvalidVersion:
+        return False
 
 
 def _try_hooks(title: str, modules: list[str]) -> Line:
@@ -140,7 +149,8 @@ def _try_hooks(title: str, modules: list[str]) -> Line:
 
 
 def _official_instrumentors() -> Iterator[Line]:
-    versions = {name: _version(f"opentelemetry-instrumentation-{name}") for name in _OFFICIAL}
+    names = filter(None, (each.official_instrumentor for each in integrations().values()))
+    versions = {name: _version(f"opentelemetry-instrumentation-{name}") for name in names}
     installed = [name for name, version in versions.items() if version]
     for name in installed:
         advice = (

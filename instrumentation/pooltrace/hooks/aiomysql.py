@@ -7,8 +7,9 @@ from typing import Any
 import aiomysql  # type: ignore[import-untyped]
 
 from pooltrace.hooks.borrowing import acquiring, end_release
-from pooltrace.hooks.mysql_family import Family, target_of
+from pooltrace.hooks.mysql_hooks import MySQLHooks, target_of
 from pooltrace.hooks.patching import around, before, patch
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.wrappers import End
 from pooltrace.model.activities import BROKEN
 from pooltrace.model.leases import Lease, check_failed, waiting_lease
@@ -23,7 +24,7 @@ _ours: weakref.WeakSet[Pool] = weakref.WeakSet()  # A connection may also be in 
 _filling: ContextVar[Pool | None] = ContextVar("pooltrace_aiomysql_filling", default=None)
 
 
-class _Aiomysql(Family):
+class _Aiomysql(MySQLHooks):
     connection_attribute = "_connection"
 
     def target(self, connection: Any) -> Target:
@@ -33,7 +34,7 @@ class _Aiomysql(Family):
         return not connection.closed
 
 
-family = _Aiomysql()
+hooks = _Aiomysql()
 
 
 def _limits(owner: Any) -> Limits:
@@ -59,7 +60,7 @@ def _outcome_of(error: BaseException) -> Outcome:
 def _begin_connect(connection: Any) -> Opening:
     lease = waiting_lease()
     pool = lease.pool if lease is not None and lease.pool in _ours else _filling.get()
-    return begin_opening(connection, family.target(connection), family.driver, pool)
+    return begin_opening(connection, hooks.target(connection), hooks.driver, pool)
 
 
 def _begin_first_fill(owner: Any, override_min: bool) -> Any:
@@ -75,7 +76,7 @@ def _end_first_fill(token: Any, owner: Any, _result: Any, error: BaseException |
 def _begin_release(owner: Any, conn: Any) -> Lease | None:
     if conn not in owner._used:
         return None
-    session = family.session_of(conn)
+    session = hooks.session_of(conn)
     if session.lease is not None:
         return session.lease.begin_release(BROKEN if conn.closed else session.state)
     if not conn.closed:  # Borrowed before the agent came.
@@ -111,12 +112,13 @@ def _terminating(owner: Any) -> None:
     recall_all(pool_of(owner))
 
 
+@checked("aiomysql")
 def install() -> None:
-    connection, reader = aiomysql.Connection, family.reader
-    around(connection, "_connect", _begin_connect, family.end_connect)
+    connection, reader = aiomysql.Connection, hooks.reader
+    around(connection, "_connect", _begin_connect, hooks.end_connect)
     before(connection, "close", _closing)
-    family.hook_commands(connection)
-    family.hook_cursor(aiomysql.Cursor, aiomysql.Cursor, aiomysql.SSCursor)
+    hooks.hook_commands(connection)
+    hooks.hook_cursor(aiomysql.Cursor, aiomysql.Cursor, aiomysql.SSCursor)
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
     around(aiomysql.SSCursor, "fetchone", reader.begin, reader.end_row)
     around(aiomysql.SSCursor, "fetchmany", reader.begin, reader.end_some)
@@ -127,7 +129,7 @@ def install() -> None:
     pool = aiomysql.Pool
     around(pool, "__init__", lambda _owner: True, lambda _begun, owner, _none, error: error or pool_of(owner))
     around(pool, "_fill_free_pool", _begin_first_fill, _end_first_fill)
-    patch(pool, "_acquire", lambda original: acquiring(original, pool_of, family.session_of, _outcome_of))
+    patch(pool, "_acquire", lambda original: acquiring(original, pool_of, hooks.session_of, _outcome_of))
     around(pool, "release", _begin_release, end_release)
     before(pool, "close", lambda owner: pool_of(owner).close())
     before(pool, "terminate", _terminating)

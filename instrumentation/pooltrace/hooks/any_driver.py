@@ -5,11 +5,9 @@ Such a connection may refuse weak references, so its session is kept under the f
 """
 
 import os
-import sys
 from typing import Any
 
-import pooltrace_startup
-from pooltrace.hooks import libpq, mysql_family
+from pooltrace.hooks import libpq, mysql_hooks, registry
 from pooltrace.hooks.wrappers import Begin
 from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
 from pooltrace.model.connects import Connect, connected
@@ -18,7 +16,6 @@ from pooltrace.model.sessions import Driver, Session, sessions
 from pooltrace.model.targets import Target, intended_target
 
 _SYSTEMS = {"mssql": "microsoft.sql_server", "microsoft": "microsoft.sql_server", "oracle": "oracle.db"}
-_DRIVERS = ("psycopg", "psycopg2", "asyncpg", "pymysql", "MySQLdb", "aiomysql")
 _MAX_LAYERS = 4
 
 
@@ -34,7 +31,7 @@ def target_of(vendor: str, host: Any, port: Any, database: Any, user: Any) -> Ta
     if vendor == "postgresql":
         return libpq.target_of_settings({"host": host, "port": port, "dbname": database, "user": user})
     if vendor in ("mysql", "mariadb"):
-        return mysql_family.target_of(host, port, host if str(host).startswith("/") else None, database)
+        return mysql_hooks.target_of(host, port, host if str(host).startswith("/") else None, database)
     if vendor == "sqlite":
         return Target(vendor, database=os.path.basename(str(database or ":memory:").partition("?")[0]))
     # Elsewhere the name can be a whole connect string, with the password.
@@ -50,7 +47,7 @@ def unwrapped(connection: Any) -> Any:
         if hasattr(type(connection), "driver_connection"):
             connection = connection.driver_connection
         elif type(connection).__name__ == "PoolConnectionProxy":
-            connection = connection._con
+            connection = getattr(connection, "_con", connection)
         else:
             connection = getattr(connection, "__wrapped__", connection)
     return connection
@@ -66,14 +63,9 @@ def hooked_session(connection: Any) -> Session | None:
     if session := sessions.get(id(connection)):
         return session
     for kind in type(connection).__mro__:
-        library = kind.__module__.partition(".")[0]
-        if library in _DRIVERS and kind.__name__.lower().endswith("connection"):
-            hook = sys.modules.get(f"pooltrace.hooks.{pooltrace_startup.DATABASE_HOOKS[library]}")
-            if hook is None or (
-                library == "psycopg2" and not isinstance(connection, hook._connections.plain)
-            ):
-                return None
-            return getattr(hook, "family", hook).session_of(connection)  # type: ignore[no-any-return]
+        driver = registry.integrations().get(kind.__module__.partition(".")[0])
+        if driver is not None and driver.session_of and kind.__name__.lower().endswith("connection"):
+            return driver.session_of(connection) if driver.module in registry.installed else None
     return None
 
 

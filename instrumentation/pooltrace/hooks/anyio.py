@@ -11,6 +11,7 @@ from anyio._backends._asyncio import AsyncIOBackend
 from pooltrace.faults import swallow
 from pooltrace.hooks.arguments import MissingSeam, is_pristine
 from pooltrace.hooks.patching import Function, patch
+from pooltrace.hooks.registry import checked
 from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.current import current_context
@@ -19,6 +20,7 @@ from pooltrace.telemetry.current import current_context
 _latest: tuple[Any, int, int] = None, 0, 0
 
 
+@checked("anyio._backends._asyncio")
 def install() -> None:
     global _latest
     _latest = None, 0, 0

@@ -20,6 +20,9 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 class MissingSeam(Exception):
     """The library lacks a method or a parameter that a hook needs."""
 
+    def __str__(self) -> str:
+        return f"it does not recognise {', '.join(self.args)}"
+
 
 def layers(function: Any) -> list[Any]:
     """The function and those that it wraps, outermost first."""

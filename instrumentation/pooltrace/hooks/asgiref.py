@@ -6,6 +6,7 @@ from asgiref import current_thread_executor, sync
 
 from pooltrace.faults import swallow
 from pooltrace.hooks.patching import patch
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.thread_pools import FromSite, hook_work_items
 from pooltrace.model.sites import call_site
 
@@ -14,6 +15,7 @@ from pooltrace.model.sites import call_site
 _FRAMELESS = ("django.db", "builtins", "psycopg", "sqlalchemy", "pymysql", "MySQLdb")
 
 
+@checked("asgiref.sync")
 def install() -> None:
     # Under `async_to_sync`, sync work goes back to the one thread that is waiting.
     hook_work_items(

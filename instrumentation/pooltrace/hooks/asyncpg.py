@@ -11,6 +11,7 @@ from pooltrace.hooks import asyncpg_pool, peers
 from pooltrace.hooks.asyncpg_connections import hook_connects, new_session, state_after
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.patching import around, before
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.wrappers import Begin
 from pooltrace.model import waits
 from pooltrace.model.activities import IDLE, IN_TRANSACTION
@@ -171,6 +172,7 @@ def _forget_cursor(cursor: Any) -> None:
     _portals.pop(id(cursor), None)
 
 
+@checked("asyncpg")
 def install() -> None:
     hook_connects()
     asyncpg_pool.install()

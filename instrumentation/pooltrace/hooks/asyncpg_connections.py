@@ -8,6 +8,7 @@ import asyncpg  # type: ignore[import-untyped]
 
 from pooltrace.hooks import libpq
 from pooltrace.hooks.connecting import Announced, ending_connect
+from pooltrace.hooks.on_asyncpg import ASYNCPG
 from pooltrace.hooks.patching import around, patch
 from pooltrace.hooks.proxies import unproxied
 from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
@@ -15,17 +16,7 @@ from pooltrace.model.connects import begin_connect, connected
 from pooltrace.model.sessions import Driver, Session, sessions
 from pooltrace.model.targets import Target
 
-_SERVER_ERROR = asyncpg.PostgresError
-
-
-def _error_code(error: BaseException) -> str | None:
-    # A server's last words come as the cause of "connection was closed".
-    if isinstance(error, asyncpg.ConnectionDoesNotExistError) and isinstance(error.__cause__, _SERVER_ERROR):
-        error = error.__cause__
-    return error.sqlstate if isinstance(error, _SERVER_ERROR) else None
-
-
-DRIVER = Driver(_error_code, is_exhausted=lambda _portal: False)
+DRIVER = Driver(ASYNCPG.error_code, is_exhausted=lambda _portal: False)
 
 
 def target_of(dsn: Any, settings: Mapping[str, Any]) -> Target:

@@ -48,8 +48,7 @@ def acquiring(
             lease.pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
             raise
 
-    if in_task := is_async(original):
-        deadlines.install()
+    in_task = is_async(original)
     return surrounded(original, adapt(begin), end)
 
 

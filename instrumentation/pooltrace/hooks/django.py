@@ -8,6 +8,7 @@ from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper  # typ
 
 from pooltrace.hooks import any_driver, django_cursors
 from pooltrace.hooks.patching import around, before
+from pooltrace.hooks.registry import checked
 from pooltrace.model.activities import CONNECT, HEALTH_CHECK
 from pooltrace.model.chores import Chore, begin_chore
 from pooltrace.model.connects import Connect, begin_connect
@@ -68,6 +69,7 @@ def _made(database: Any) -> None:
             _watch_checks(backend)
 
 
+@checked("django.db.backends.base.base")
 def install() -> None:
     name_finders.add(_alias_of)
     around(BaseDatabaseWrapper, "connect", _begin_connect, _end_connect)

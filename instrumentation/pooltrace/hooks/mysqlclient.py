@@ -5,9 +5,10 @@ from operator import length_hint
 from typing import Any
 
 from pooltrace.hooks.fetching import patch_fetches, patch_one_row
-from pooltrace.hooks.mysql_family import Family, target_of
+from pooltrace.hooks.mysql_hooks import MySQLHooks, target_of
 from pooltrace.hooks.native import around_native
 from pooltrace.hooks.patching import around
+from pooltrace.hooks.registry import checked
 from pooltrace.model.reads import Read
 from pooltrace.model.reconnects import Opening, begin_opening
 from pooltrace.model.targets import Target
@@ -15,7 +16,7 @@ from pooltrace.model.targets import Target
 _POSITIONAL = ("host", "user", "password", "database", "port", "unix_socket")
 
 
-class _MySQLClient(Family):
+class _MySQLClient(MySQLHooks):
     peer = "mysqlclient"
 
     def target(self, connection: Any) -> Target:
@@ -35,7 +36,7 @@ class _MySQLClient(Family):
         return cursor._result is not None
 
 
-family = _MySQLClient()
+hooks = _MySQLClient()
 
 
 def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
@@ -46,29 +47,30 @@ def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
         target = Target("mysql")  # Only the open connection can say what the option file named.
     else:
         connection._pooltrace_target = target
-    return begin_opening(connection, target, family.driver)
+    return begin_opening(connection, target, hooks.driver)
 
 
 def _end_iteration(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
-    family.reader.end(read, cursor, length_hint(rows), error, True)
+    hooks.reader.end(read, cursor, length_hint(rows), error, True)
 
 
 def _bare(self: Any, /) -> None: ...
 
 
+@checked("MySQLdb")
 def install() -> None:
     if import_module("MySQLdb").__name__ != "MySQLdb":  # PyMySQL stands in for it.
         return
     connection = import_module("MySQLdb.connections").Connection
-    around(connection, "__init__", _begin_connect, family.end_connect)
-    around(connection, "query", lambda on, query: family.begin_command(on, query), family.end_command)
-    around(connection, "autocommit", lambda of, on: family.begin_autocommit(of, on), family.end_command)
+    around(connection, "__init__", _begin_connect, hooks.end_connect)
+    around(connection, "query", lambda on, query: hooks.begin_command(on, query), hooks.end_command)
+    around(connection, "autocommit", lambda of, on: hooks.begin_autocommit(of, on), hooks.end_command)
     for method in ("commit", "rollback"):
-        around_native(connection, method, _bare, family.sending(method.upper()), family.end_command)
-    around_native(connection, "close", _bare, family.closed, lambda *_: None)
+        around_native(connection, method, _bare, hooks.sending(method.upper()), hooks.end_command)
+    around_native(connection, "close", _bare, hooks.closed, lambda *_: None)
 
-    cursors, reader = import_module("MySQLdb.cursors"), family.reader
-    family.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
+    cursors, reader = import_module("MySQLdb.cursors"), hooks.reader
+    hooks.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
     patch_fetches(cursors.CursorStoreResultMixIn, reader, buffered=True)
     if "__iter__" in vars(cursors.CursorStoreResultMixIn):  # In older versions, it hands over all the rows.
         around(cursors.CursorStoreResultMixIn, "__iter__", reader.begin, _end_iteration)

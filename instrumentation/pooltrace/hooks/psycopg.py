@@ -12,9 +12,11 @@ from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.fetching import patch_fetches
+from pooltrace.hooks.on_psycopg import PSYCOPG
 from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.proxies import unproxied
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.streaming import as_block, streamed
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model import pipelines
@@ -36,7 +38,7 @@ def _is_exhausted(cursor: Any) -> bool:
 
 
 DRIVER = Driver(
-    error_code=lambda error: getattr(error, "sqlstate", None),
+    error_code=PSYCOPG.error_code,
     is_exhausted=_is_exhausted,
     has_answer=lambda cursor: cursor.pgresult is not None or cursor.rowcount > 0,
 )
@@ -176,6 +178,7 @@ _COMMANDS: dict[str, Begin] = {
 }
 
 
+@checked("psycopg")
 def install() -> None:
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
         around(connection, "connect", _begin_connect, _end_connect)

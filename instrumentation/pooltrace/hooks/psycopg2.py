@@ -13,9 +13,11 @@ from pooltrace.hooks import libpq
 from pooltrace.hooks.composed_sql import text_of
 from pooltrace.hooks.connecting import Announced, ending_connect
 from pooltrace.hooks.fetching import patch_one_row
+from pooltrace.hooks.on_psycopg2 import PSYCOPG2
 from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.peers import covered_by
 from pooltrace.hooks.psycopg2_classes import Hook, Subclasses
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.wrappers import Begin, surrounded
 from pooltrace.model.connects import begin_connect
 from pooltrace.model.reads import Reader
@@ -30,7 +32,7 @@ _NO_BATCH = object()
 _ours: dict[int, weakref.ref[Any]] = {}
 
 DRIVER = Driver(
-    error_code=lambda error: getattr(error, "pgcode", None),
+    error_code=PSYCOPG2.error_code,
     is_exhausted=lambda cursor: 0 < cursor.rowcount <= cursor.rownumber and cursor.name is None,
 )
 
@@ -46,6 +48,10 @@ def target_of(dsn: Any, settings: Mapping[str, Any]) -> Target:
 
 def session_of(connection: Any) -> Session:
     return sessions.get(id(connection)) or _new_session(connection)
+
+
+def measured_session_of(connection: Any) -> Session | None:
+    return session_of(connection) if id(connection) in _ours else None
 
 
 def _new_session(connection: Any) -> Session:
@@ -220,6 +226,7 @@ def _connecting(original: Function) -> Function:
     return _connect
 
 
+@checked("psycopg2")
 def install() -> None:
     for method in _ONE_ROW:  # These come first, because a method is patched only once.
         for kind in (_cursors.plain, _plain_named_cursor, _cursors.base):

@@ -10,6 +10,7 @@ from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import Function, around, patch
 from pooltrace.hooks.proxies import known_session, unproxied
 from pooltrace.hooks.psycopg2 import DRIVER, session_of, target_of
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.wrappers import Begin
 from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.leases import Lease
@@ -105,6 +106,7 @@ def _end_close(pool: Pool, owner: Any, _result: Any, error: BaseException | None
         pool.close()
 
 
+@checked("psycopg2.pool")
 def install() -> None:
     base = library.AbstractConnectionPool
     around(base, "__init__", lambda _owner: True, _end_init)

@@ -2,6 +2,7 @@
 
 import re
 from contextvars import ContextVar
+from math import inf
 from typing import Any
 
 import psycopg
@@ -13,6 +14,7 @@ from pooltrace.hooks.connecting import end_pool_connect
 from pooltrace.hooks.patching import around, before, patch
 from pooltrace.hooks.proxies import known_session
 from pooltrace.hooks.psycopg import DRIVER, session_of, target_of
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.wrappers import Begin, End
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
 from pooltrace.model.connects import Connect, begin_connect
@@ -30,7 +32,7 @@ _OUTCOMES: dict[type, Outcome] = {
 _POOLS = (psycopg_pool.ConnectionPool, psycopg_pool.AsyncConnectionPool)
 _NULL_POOLS = (psycopg_pool.NullConnectionPool, psycopg_pool.AsyncNullConnectionPool)
 
-_chore: ContextVar[str | None] = ContextVar("pooltrace_psycopg_pool_chore", default=None)
+_maintenance: ContextVar[str | None] = ContextVar("pooltrace_psycopg_pool_maintenance", default=None)
 
 
 def _limits(owner: Any) -> Limits:
@@ -67,13 +69,15 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 def _begin_release(owner: Any, conn: Any) -> Lease | None:
     session = sessions.get(id(conn)) or known_session(conn)
+    if session is None:
+        return None
+    if session.lease is None:
+        if getattr(conn, "_pool", None) is owner:  # Borrowed before the agent came.
+            session.move_to(pool_of(owner))
+        return None
     # The pool refuses a connection that is not its own.
-    if session is None or getattr(conn, "_pool", None) is not owner:
-        return None
-    if session.lease is None:  # Borrowed before the agent came.
-        session.move_to(pool_of(owner))
-        return None
-    return session.lease.begin_release(conn.pgconn.transaction_status)
+    is_own = session.lease.pool is pools.get(id(owner))
+    return session.lease.begin_release(conn.pgconn.transaction_status) if is_own else None
 
 
 def _begin_connect(owner: Any) -> Connect | None:
@@ -98,7 +102,7 @@ def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | Non
 
 def _begin_sweep_check(conn: Any) -> Session | None:
     """`pool.check()` tests the idle connections, and drops those that fail."""
-    return known_session(conn) if _chore.get() == "check" else None
+    return known_session(conn) if _maintenance.get() == "check" else None
 
 
 def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseException | None) -> None:
@@ -114,14 +118,14 @@ def _closing(conn: Any) -> None:
         return
     if not isinstance(owner := session.pool._owner(), _POOLS):
         return
-    state, chore = conn.pgconn.transaction_status, _chore.get()
-    expired = getattr(conn, "_expire_at", 0) <= time.monotonic()
+    state, task = conn.pgconn.transaction_status, _maintenance.get()
+    expired = getattr(conn, "_expire_at", inf) <= time.monotonic()
     if owner.closed:
         reason = "pool_closed"
     elif isinstance(owner, _NULL_POOLS):
         reason = "overflow"
-    elif chore in ("idle", "invalidated"):
-        reason = chore
+    elif task in ("idle", "invalidated"):
+        reason = task
     elif state != IDLE:
         reason = "dirty" if state == ACTIVE else "broken"
     else:
@@ -135,10 +139,11 @@ def _created(_begun: object, owner: Any, _result: Any, error: BaseException | No
         pool_of(owner)
 
 
-def _during(chore: str) -> tuple[Begin, End]:
-    return lambda _owner: _chore.set(chore), lambda token, *_: _chore.reset(token)
+def _during(task: str) -> tuple[Begin, End]:
+    return lambda _owner: _maintenance.set(task), lambda token, *_: _maintenance.reset(token)
 
 
+@checked("psycopg_pool")
 def install() -> None:
     around(BasePool, "__init__", lambda _owner: True, _created)
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
@@ -149,5 +154,6 @@ def install() -> None:
         around(pool, "_connect", _begin_connect, end_pool_connect)
         around(pool, "check_connection", _begin_sweep_check, _end_sweep_check)
         around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
-        for method, chore in (("check", "check"), ("_shrink_pool", "idle"), ("drain", "invalidated")):
-            around(pool, method, *_during(chore), optional=True)
+        around(pool, "check", *_during("check"))
+        around(pool, "_shrink_pool", *_during("idle"))
+        around(pool, "drain", *_during("invalidated"), optional=True)

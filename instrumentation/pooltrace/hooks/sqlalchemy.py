@@ -13,8 +13,9 @@ from sqlalchemy.event.attr import _CompoundListener
 from sqlalchemy.pool import NullPool, QueuePool, SingletonThreadPool, StaticPool, base
 
 import pooltrace_startup
-from pooltrace.hooks import any_driver, deadlines, sqlalchemy_dialects
+from pooltrace.hooks import any_driver, sqlalchemy_dialects
 from pooltrace.hooks.borrowing import acquire_failed, end_release, note_task
+from pooltrace.hooks.registry import checked
 from pooltrace.hooks.sqlalchemy_patching import around
 from pooltrace.model.activities import CONNECT, HEALTH_CHECK
 from pooltrace.model.chores import Chore, begin_chore
@@ -65,9 +66,7 @@ def _new_pool(owner: Any, engine: Any) -> SlotPool:
     name = owner._orig_logging_name or getattr(engine, "logging_name", None)
     target = _target_of(owner, getattr(engine, "url", None))
     pool = SlotPool(owner, name, target, _limits, tentative=not _makes_own_connections(owner))
-    if owner._dialect.is_async is True:
-        pool.in_tasks = True
-        deadlines.install()
+    pool.in_tasks = owner._dialect.is_async is True
     if _PEER in sys.modules:
         sqlalchemy_dialects.watch_statements(owner._dialect)
     return pool
@@ -263,6 +262,7 @@ def _peer_imported(_module: str) -> None:
             sqlalchemy_dialects.watch_statements(owner._dialect)
 
 
+@checked("sqlalchemy")
 def install() -> None:
     around(Engine, "__init__", lambda _engine: True, _engine_made)
     around(Engine, "dispose", _begin_dispose, _end_dispose)

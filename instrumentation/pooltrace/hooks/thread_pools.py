@@ -11,6 +11,7 @@ from typing import Any
 
 from pooltrace.faults import swallow
 from pooltrace.hooks.patching import Function, around, patch
+from pooltrace.hooks.registry import checked
 from pooltrace.model.executors import Executor, Load, executors, finish, new_executor, start
 from pooltrace.model.sites import Site
 from pooltrace.telemetry.clock import now
@@ -23,6 +24,7 @@ class FromSite(functools.partial[Any]):
     site: Site | None
 
 
+@checked("concurrent.futures.thread")
 def install() -> None:
     hook_work_items(thread._WorkItem, thread.ThreadPoolExecutor, _threads_allowed)
     for name in ("shutdown", "_initializer_failed"):

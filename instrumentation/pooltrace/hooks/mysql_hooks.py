@@ -6,6 +6,7 @@ from typing import Any
 
 from pooltrace.hooks import peers
 from pooltrace.hooks.composed_sql import text_of
+from pooltrace.hooks.mysql_errors import error_code
 from pooltrace.hooks.patching import around
 from pooltrace.hooks.proxies import known_session, unproxied
 from pooltrace.hooks.wrappers import Begin
@@ -26,12 +27,6 @@ _PEERS_BASE = "opentelemetry.instrumentation.dbapi"
 _modules = sys.modules
 
 
-def _error_code(error: BaseException) -> str | None:
-    number = error.args[0] if error.args else None
-    from_driver = any(kind.__name__ == "MySQLError" for kind in type(error).__mro__)
-    return str(number) if from_driver and type(number) is int and number > 0 else None
-
-
 def target_of(host: Any, port: Any, unix_socket: Any, database: Any) -> Target:
     name = database.decode(errors="replace") if isinstance(database, bytes) else database
     if unix_socket:
@@ -39,7 +34,7 @@ def target_of(host: Any, port: Any, unix_socket: Any, database: Any) -> Target:
     return intended_target("mysql", host or "localhost", port or 3306, name)
 
 
-class Family:
+class MySQLHooks:
     """One driver. Its subclass says where the driver keeps things."""
 
     peer = ""  # The official instrumentor.
@@ -47,7 +42,7 @@ class Family:
 
     def __init__(self) -> None:
         self.connection_of = attrgetter(self.connection_attribute)
-        self.driver = Driver(_error_code, self.is_exhausted)
+        self.driver = Driver(error_code, self.is_exhausted)
         self.reader = InferringReader(
             lambda cursor: unproxied(self.connection_of(cursor)), self._state_after_fetch
         )
@@ -161,14 +156,14 @@ class Family:
         if error is not None:
             if self._is_lost(connection, error):
                 return BROKEN
-            if (code := _error_code(error)) is None:  # Nothing was sent.
+            if (code := error_code(error)) is None:  # Nothing was sent.
                 return call[0].state
         elif (flags := self.status_flags(connection)) is not None and not flags & _MORE_RESULTS_FLAG:
             return IN_TRANSACTION if flags & _IN_TRANSACTION_FLAG else IDLE
         return state_after(call[1], call[0].state, connection.get_autocommit(), code)
 
     def _is_lost(self, connection: Any, error: BaseException) -> bool:
-        return _error_code(error) in CONNECTION_LOST or not self.is_open(connection)
+        return error_code(error) in CONNECTION_LOST or not self.is_open(connection)
 
     def _state_after_fetch(self, connection: Any, error: BaseException | None) -> int:
         session = sessions.get(id(connection))
