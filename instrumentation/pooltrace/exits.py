@@ -80,7 +80,7 @@ class Exits:
             self._save_report()
             return
         if outlet.metrics is not None:
-            outlet.metrics.leave_out_the_applications()
+            outlet.metrics.before_immediate_exit()
         # On another thread, since the caller may have interrupted the holder of a lock that we need.
         Worker("exit", float("inf"), partial(self._finish, True)).run_soon().wait(_LONGEST_EXIT)
 

@@ -91,6 +91,11 @@ def test_a_fork_for_each_job_makes_one_rising_series(run, receiver, head):
     assert finished.stderr == ""
 
 
+def test_jobs_whose_series_cannot_pass_on_send_only_spans(run, receiver):
+    run(SDK + JOBS, POOLTRACE_EXPORT="api")
+    assert (spans(receiver), receiver.metric_names()) == (6, set())
+
+
 def test_deltas_are_not_added_to_those_of_earlier_jobs(run, receiver):
     run(JOBS, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta")
     assert sum(point.count for point in receiver.history(STATEMENTS)) == 6
@@ -111,7 +116,7 @@ def test_jobs_that_run_side_by_side_never_share_a_series(run, receiver):
     assert [point.count for point in receiver.points(STATEMENTS)] == [3, 3, 3]
 
 
-def test_os_exit_is_otherwise_as_it_was(run):
+def test_os_exit_is_otherwise_as_it_was(run, receiver):
     program = """
         import atexit, inspect, pickle
         query()
@@ -126,6 +131,7 @@ def test_os_exit_is_otherwise_as_it_was(run):
         Holder().leave(7)
         """
     bare, traced = (run(program, check=False, POOLTRACE_ENABLED=on, PYTHONUNBUFFERED=None) for on in "01")
+    assert spans(receiver) == receiver.total(STATEMENTS) == 1
     assert (traced.returncode, traced.stdout, traced.stderr) == (7, bare.stdout, bare.stderr)
 
 
@@ -165,9 +171,12 @@ def test_rq(preloaded, redis_url, variables, receiver, tmp_path):
         jobs = [rq.Queue(connection=connection).enqueue("jobs.query") for _ in range(4)]
         command = [sys.executable, "-m", "rq.cli", "worker", "--burst", "--url", redis_url]
         command += ["--config", "jobs"] * preloaded
-        subprocess.run(command, env=environment(receiver, **variables), cwd=tmp_path, check=True)
+        options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=environment(receiver, **variables), **options) as worker:
+            assert any("done, quitting" in line for line in worker.stdout)
+            worker.kill()  # RQ may take a minute to close its subscription.
         assert [job.get_status() for job in jobs] == ["finished"] * 4
-    assert spans(receiver) == receiver.total(STATEMENTS) == receiver.total(*CONNECTS) == 4
+    assert spans(receiver) == 4
     if preloaded:
         assert_one_rising_series(receiver, 4)
 

@@ -1,5 +1,6 @@
 """Chooses how metrics leave. Counters and gauges are always observable instruments; histograms vary."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from opentelemetry import metrics
 from opentelemetry.sdk.metrics.export import MetricReader, MetricsData
 from opentelemetry.sdk.resources import Resource
 
+import pooltrace_startup
 from pooltrace import __version__, settings
 from pooltrace.faults import guarded
 from pooltrace.realtime import time
@@ -164,10 +166,14 @@ class MetricWays:
         if worker and early and (self._owes_baseline or early.is_due(time.monotonic(), failures)):
             worker.wake()
 
-    def leave_out_the_applications(self) -> None:
-        """For an exit at which it would send none of its own: each job's would be new series."""
-        if self._provider is not None:
-            _instruments[id(self._provider)].ours_only = True
+    def before_immediate_exit(self) -> None:
+        """`os._exit` ends each job of a forking queue, so the last export must not begin series per job."""
+        if self._provider is None or os.getpid() == pooltrace_startup.FIRST_PID:
+            return
+        instruments = _instruments[id(self._provider)]
+        instruments.ours_only = True
+        if instruments.succession is None and (self._given is not None or self._owes_baseline):
+            self.stop()
 
     def _export(self) -> None:
         if self._owes_baseline:
