@@ -16,7 +16,8 @@ from pooltrace.hooks.patching import unpatch_all
 from pooltrace.model import executors, loops, readings, upkeep
 from pooltrace.model.accounts import all_accounts
 from pooltrace.telemetry import catalogue
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
+from pooltrace.telemetry.pipeline import preload
 from pooltrace.worker import Worker, end_inherited_workers
 
 # Like `DATABASE_HOOKS`, but importing one of these does not load the agent.
@@ -64,14 +65,14 @@ def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
     if _active and tracer_provider is None and meter_provider is None:
         return
     if _active:
-        _close_outlet()
+        _close_pipeline()
     else:
         settings.current = settings.read_settings()
         disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
         if disabled and not settings.current.report_dir:
             return
     _active = True
-    outlet.open(tracer_provider, meter_provider)
+    pipeline.open(tracer_provider, meter_provider)
     for library in all_hooks():
         pooltrace_startup.when_imported(library, _hook)
     _exits.watch_servers()
@@ -84,7 +85,7 @@ def deactivate() -> None:
         _active = False
         unpatch_all()
         hooked.clear()
-        _close_outlet()
+        _close_pipeline()
         _forget(keep_counters=True)
 
 
@@ -94,9 +95,9 @@ def _forget(keep_counters: bool) -> None:
     loops.forget()
 
 
-def _close_outlet() -> None:
+def _close_pipeline() -> None:
     _save_last_report()
-    outlet.close()
+    pipeline.close()
     _stop_threads()
 
 
@@ -111,8 +112,8 @@ def _hook(library: str) -> None:
         import_module(f"pooltrace.hooks.{all_hooks()[library]}").install()
         hooked[library] = None
         # Otherwise it waits for the first use: the SDK imports ssl, which gevent must be the first to patch.
-        if library in pooltrace_startup.DATABASE_HOOKS and "ssl" in sys.modules and outlet.load_sdk():
-            guarded(import_module("pooltrace.telemetry.own_export").import_otlp_exporters)
+        if library in pooltrace_startup.DATABASE_HOOKS and "ssl" in sys.modules:
+            preload()
     except Exception as error:
         hooked[library] = f"{type(error).__name__}: {error}"
         faults.warn_once("pooltrace cannot hook this version of %s: %s", library, hooked[library])
@@ -126,7 +127,7 @@ def _on_first_use() -> None:
         _probe = guarded(_start_probe, dsn)
     if folder := settings.current.report_dir:
         _recorder = import_module("pooltrace.diagnosis.recorder").Recorder(folder, _probe)
-        outlet.batch_readers.append(_recorder.read)
+        pipeline.batch_readers.append(_recorder.read)
     _upkeep = Worker("upkeep", upkeep.interval(), _tick)
     _exits.watch_this_process()
 
@@ -143,10 +144,10 @@ def _start_probe(dsn: str) -> Any:
 
 
 def _tick() -> None:
-    upkeep.tick(outlet.metrics.interval if outlet.metrics else 0.0)
-    outlet.catch_up()
-    if outlet.metrics is not None and all_accounts():
-        outlet.metrics.export_early(_failures())
+    upkeep.tick(pipeline.metrics.interval if pipeline.metrics else 0.0)
+    pipeline.catch_up()
+    if pipeline.metrics is not None and all_accounts():
+        pipeline.metrics.export_early(_failures())
     if _recorder is not None:
         _recorder.save()
 
@@ -160,7 +161,7 @@ def _failures() -> Counter[object]:
 
 def _save_last_report() -> None:
     if _recorder is not None:
-        guarded(outlet.drain)
+        guarded(pipeline.drain)
         guarded(_recorder.save, last=True)
 
 
@@ -169,14 +170,14 @@ def finish(providers_too: bool = False) -> None:
     if _active:
         guarded(upkeep.before_exit)
         _save_last_report()
-        guarded(outlet.flush_at_exit, providers_too)
+        guarded(pipeline.flush_at_exit, providers_too)
         if _probe is not None:
             guarded(_probe.stop)
 
 
 def _before_fork() -> None:
     if _active:
-        guarded(outlet.before_fork)
+        guarded(pipeline.process.before_fork)
 
 
 def _after_fork() -> None:
@@ -188,21 +189,21 @@ def _after_fork() -> None:
     _upkeep = _probe = _recorder = None
     faults.count = 0
     guarded(_forget, keep_counters=False)
-    guarded(outlet.after_fork)
+    guarded(pipeline.after_fork)
 
 
 _exits = Exits(finish, _save_last_report)
 readings.publish()
 executors.publish()
 loops.publish()
-outlet.on_first_use = _on_first_use
-outlet.on_unannounced_fork = _after_fork  # uWSGI forks without running Python's hooks.
-outlet.before_flush = upkeep.before_flush
-outlet.before_exit = upkeep.before_exit
+pipeline.callbacks.on_first_use = _on_first_use
+pipeline.callbacks.on_unannounced_fork = _after_fork  # uWSGI forks without running Python's hooks.
+pipeline.callbacks.before_flush = upkeep.before_flush
+pipeline.callbacks.before_exit = upkeep.before_exit
 atexit.register(finish)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,
-        after_in_parent=partial(guarded, outlet.after_fork_in_parent),
+        after_in_parent=partial(guarded, pipeline.process.after_fork_in_parent),
         after_in_child=_after_fork,
     )

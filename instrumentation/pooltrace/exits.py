@@ -15,7 +15,8 @@ import pooltrace_startup
 from pooltrace import greenlets, pool_workers
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import around, before
-from pooltrace.telemetry.outlet import EXIT_WAIT, outlet
+from pooltrace.telemetry.flushing import EXIT_WAIT
+from pooltrace.telemetry.instance import pipeline
 from pooltrace.worker import Worker
 
 _LONGEST_EXIT = EXIT_WAIT + 0.2
@@ -53,7 +54,7 @@ class Exits:
             def flush_at_the_end(_: object = None) -> None:
                 util.Finalize(None, self._insist, exitpriority=-100)
 
-            util.register_after_fork(outlet, flush_at_the_end)
+            util.register_after_fork(pipeline, flush_at_the_end)
             if sys.modules["multiprocessing"].parent_process() is not None:
                 flush_at_the_end()
                 pool_workers.answer_parent(self._insist)
@@ -71,16 +72,16 @@ class Exits:
 
     def _flush(self, *_: object) -> None:
         self._save_report()
-        outlet.flush_at_exit(providers_too=True)
+        pipeline.flush_at_exit(providers_too=True)
 
     def _before_immediate_exit(self) -> None:
-        if self._finished_in == os.getpid() or not outlet.is_in_use():
+        if self._finished_in == os.getpid() or not pipeline.is_in_use():
             return
         if greenlets.may_switch():  # While we waited for the network, the application would run on.
             self._save_report()
             return
-        if outlet.metrics is not None:
-            outlet.metrics.before_immediate_exit()
+        if pipeline.metrics is not None:
+            pipeline.metrics.before_immediate_exit()
         # On another thread, since the caller may have interrupted the holder of a lock that we need.
         Worker("exit", float("inf"), partial(self._finish, True)).run_soon().wait(_LONGEST_EXIT)
 

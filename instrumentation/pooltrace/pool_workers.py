@@ -14,7 +14,7 @@ from pooltrace import greenlets
 from pooltrace.faults import guarded
 from pooltrace.hooks.patching import before, patch
 from pooltrace.realtime import time
-from pooltrace.telemetry.outlet import EXIT_WAIT
+from pooltrace.telemetry.flushing import EXIT_WAIT
 from pooltrace.worker import Worker
 
 _LINE = "_pooltrace_line"  # On the Process object, which every start method hands to the child.

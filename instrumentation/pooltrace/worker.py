@@ -12,6 +12,7 @@ from pooltrace import greenlets, signal_masks
 from pooltrace.faults import guarded
 from pooltrace.realtime import time
 from pooltrace.signal_masks import as_the_application, deaf_to_signals
+from pooltrace.telemetry.direct.context import SUPPRESSED_KEY
 
 __all__ = ["Worker", "as_the_application", "deaf_to_signals", "end_inherited_workers"]
 
@@ -72,7 +73,7 @@ class Worker:
     def _run(self, applications_mask: signal_masks.Mask | None) -> None:
         signal_masks.inherit(applications_mask)
         # Our own HTTP and gRPC calls must not be traced by the application's instrumentors.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+        context.attach(context.set_value(SUPPRESSED_KEY, True, context.Context()))
         due = time.monotonic() + self._interval
         while True:
             try:

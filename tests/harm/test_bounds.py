@@ -6,13 +6,13 @@ import os
 import pytest
 
 from pooltrace.model.accounts import MAX_ACCOUNTS
-from pooltrace.telemetry.buckets import MAX_SERIES
+from pooltrace.telemetry.series import MAX_SERIES
 from tests.support.programs import run_program
 
 SCALE = float(os.environ.get("BOUNDS_SCALE", "0.04"))
 PROGRAM = """
 import gc, json, os, sys, psycopg, psycopg_pool
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
 
 def transactions(n):
     with pool.connection() as connection:
@@ -32,7 +32,7 @@ work, count, blocks = globals()[os.environ["WORK"]], int(os.environ["COUNT"]), [
 for n in range(count):
     work(n)
     if (n + 1) % (count // 10) == 0:
-        outlet.flush(30)
+        pipeline.flush(30)
         gc.collect()
         sys._clear_type_cache()
         blocks.append(sys.getallocatedblocks())

@@ -2,13 +2,13 @@
 
 import logging
 import threading
-import time
 
 import psycopg_pool
 import pytest
 
-from pooltrace.telemetry import delivery, direct_spans, sources
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry import delivery
+from pooltrace.telemetry.direct import spans as direct_spans
+from pooltrace.telemetry.instance import pipeline
 from pooltrace.telemetry.route import BATCH
 from tests.support.agent import running_agent, wait_until
 from tests.support.programs import run_program
@@ -48,14 +48,14 @@ def test_an_outage_is_counted_and_logged_twice(postgres, receiver, monkeypatch, 
         FAULTS[fault](receiver)
         for round_ in (1, 2):
             transact(pool, 10)
-            outlet.flush(0)
-            wait_until(lambda: sources.dropped["spans"] == 60 * round_, 100)  # noqa: B023
+            pipeline.flush(0)
+            wait_until(lambda: pipeline.dropped["spans"] == 60 * round_, 100)  # noqa: B023
         recover(receiver, fault)
         sent = 20
         while len(caplog.records) < 2:  # A gRPC channel reconnects when it sees fit.
             transact(pool, 1)
             sent += 1
-            outlet.flush(10)
+            pipeline.flush(10)
 
         losing, again = [record for record in caplog.records if record.levelno >= logging.WARNING]
         wait_until(lambda: agent.points("db.client.connection.use_time"), 60)
@@ -73,9 +73,9 @@ def test_a_mute_collector_holds_up_no_caller_and_memory_stays_bounded(agent, pos
         transact(pool, 500)
 
         assert len(agent.receiver.requests) == 1  # All that was done while one export hung.
-        assert sum(len(chunk) for chunk, _ in outlet.spans.way._buffer) <= 200_000
-        assert len(outlet.pending) < BATCH + 6
-        assert sources.dropped["spans"] > 1500
+        assert sum(len(spans.data) for spans in pipeline.backends.spans.current._buffer) <= 200_000
+        assert len(pipeline.pending) < BATCH + 6
+        assert pipeline.dropped["spans"] > 1500
         agent.receiver.mute = False
         agent.receiver.stop()
         agent.receiver.start()
@@ -93,15 +93,80 @@ def test_nothing_is_dropped_with_a_distant_collector_and_eight_busy_threads(agen
     assert agent.value("pooltrace.agent.dropped") == 0
 
 
-@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
-@pytest.mark.parametrize("fault", ["refusing", "mute", "503"])
-def test_exit_does_not_wait_for_the_exporters_timeout(postgres, receiver, tmp_path, fault, protocol):
-    endpoint = receiver.grpc_endpoint if protocol == "grpc" else receiver.http_endpoint
+# Counts the waits of the agent's threads that ran their full time: a back-off is one, and so is giving up.
+EXITING = """
+import atexit, os, sys, threading
+full_waits, backing_off = [], threading.Event()
+atexit.register(lambda: print(len(full_waits)))
+wait = threading.Event.wait
+
+def watched_wait(event, timeout=None):
+    is_agents = "pooltrace" in sys._getframe(1).f_globals["__name__"] + threading.current_thread().name
+    if is_agents and timeout and threading.current_thread() is not threading.main_thread():
+        backing_off.set()
+    was_set = wait(event, timeout)
+    if is_agents and not was_set and not threading.main_thread().is_alive():
+        full_waits.append(timeout)
+    return was_set
+
+threading.Event.wait = watched_wait
+import psycopg
+psycopg.connect(os.environ["DSN"]).close()
+if os.environ["WHEN"] == "in a back-off":
+    assert wait(backing_off, 30)
+"""
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+@pytest.mark.parametrize(
+    ("fault", "when", "export"),
+    [
+        ("refusing", "at once", "auto"),
+        ("refusing", "in a back-off", "auto"),
+        ("503", "in a back-off", "auto"),
+        ("refusing", "at once", "api"),
+    ],
+)
+def test_an_exit_does_not_wait_for_a_collector_that_refuses(
+    postgres, receiver, tmp_path, protocol, fault, when, export
+):
+    aim = receiver.aim(protocol)
     FAULTS[fault](receiver)
-    program = f"import psycopg, time; psycopg.connect({postgres.dsn!r}).close(); print(time.time())"
-    settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
     finished = run_program(
-        program, tmp_path, receiver, POOLTRACE_ENABLED="true", OTEL_EXPORTER_OTLP_TIMEOUT=60, **settings
+        EXITING,
+        tmp_path,
+        receiver,
+        DSN=postgres.dsn,
+        WHEN=when,
+        POOLTRACE_ENABLED="true",
+        POOLTRACE_EXPORT=export,
+        **aim,
     )
-    assert time.time() - float(finished.stdout) < 10
-    assert "pooltrace gave up" in finished.stderr
+    assert finished.stdout == "0\n"
+    assert "gave up" not in finished.stderr
+    assert "is losing spans" in finished.stderr
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_an_exit_gives_up_on_a_mute_collector_before_the_exporters_timeout(
+    postgres, receiver, tmp_path, protocol
+):
+    receiver.mute = True
+    program = f"import psycopg; psycopg.connect({postgres.dsn!r}).close()"
+    settings = {"POOLTRACE_ENABLED": "true", "OTEL_EXPORTER_OTLP_TIMEOUT": 600, **receiver.aim(protocol)}
+    assert "pooltrace gave up" in run_program(program, tmp_path, receiver, **settings).stderr
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_a_short_outage_loses_nothing(postgres, receiver, protocol):
+    receiver.status = 503
+    with (
+        running_agent(receiver, protocol=protocol) as agent,
+        psycopg_pool.ConnectionPool(postgres.dsn, min_size=1) as pool,
+    ):
+        pool.wait()
+        transact(pool, 200)
+        receiver.wait_for(lambda: receiver.requests)
+        receiver.status = 200
+        assert len(agent.spans()) == 1 + 6 * 200
+        assert agent.value("pooltrace.agent.dropped") == 0

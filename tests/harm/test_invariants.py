@@ -24,7 +24,8 @@ from hypothesis.stateful import (
 
 from pooltrace.model import readings
 from pooltrace.model.accounts import all_accounts
-from pooltrace.telemetry import catalogue, sources
+from pooltrace.telemetry import catalogue
+from pooltrace.telemetry.instance import sources
 from tests.support.agent import wait_until
 
 SIZE = 3

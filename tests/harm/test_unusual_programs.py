@@ -48,7 +48,8 @@ def test_an_interrupt_during_the_first_use_does_not_end_telemetry(run, receiver)
     run("""
         from unittest import mock
         try:
-            with mock.patch("pooltrace.telemetry.own_export.meter_provider", side_effect=KeyboardInterrupt):
+            making_the_provider = "pooltrace.telemetry.standalone.providers.Standalone.meter_provider"
+            with mock.patch(making_the_provider, side_effect=KeyboardInterrupt):
                 connect()
         except KeyboardInterrupt:
             connect().execute("SELECT 1")

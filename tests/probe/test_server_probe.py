@@ -19,7 +19,7 @@ from pooltrace.diagnosis.probe.sampler import Sampler
 from pooltrace.model.accounts import account_for
 from pooltrace.model.sessions import sessions
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
 from pooltrace.throwaway.postgres import throwaway_postgres
 from tests.probe.clients import backend_id, connect, run
 from tests.support.agent import running_agent, wait_until
@@ -55,7 +55,7 @@ def probing(receiver, monkeypatch):
     def start(dsn):
         monkeypatch.setenv("POOLTRACE_SERVER_DSN", dsn)
         with running_agent(receiver) as agent:
-            outlet.ready()
+            pipeline.ready()
             yield agent
 
     return start

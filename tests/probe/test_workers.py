@@ -19,7 +19,8 @@ WORKER = """
     from pooltrace import settings
     from pooltrace.diagnosis.probe.server_probe import ServerProbe
     from pooltrace.model.accounts import account_for
-    from pooltrace.telemetry import catalogue, sources
+    from pooltrace.telemetry import catalogue
+    from pooltrace.telemetry.instance import sources
 
     with psycopg_pool.ConnectionPool(sys.argv[1], min_size=1, name="main") as pool:
         with pool.connection() as connection:
@@ -63,7 +64,7 @@ def test_workers_share_one_connection_and_pass_it_on(postgres, tmp_path):
         assert ask(holder, "select pg_advisory_unlock(7302)")[1]["lock_wait_seconds"] == 0
         found = json.loads(waiter.stdout.readline())[1]
         assert found["lock_wait_seconds"] > 0.75
-        assert [(each["site"], each["pool"]) for each in found["blockers"]] == [(f"{program}:9", "main")]
+        assert [(each["site"], each["pool"]) for each in found["blockers"]] == [(f"{program}:10", "main")]
 
         leader.kill()
         wait_until(lambda: ask(holder)[0] + ask(waiter)[0] == 1)
@@ -80,8 +81,9 @@ def test_a_child_leaves_its_parents_connection_alone(request, driver, tmp_path):
         import gc, os, sys, time, {driver}
         from pooltrace import agent
         from pooltrace.diagnosis.probe import server_probe
-        from pooltrace.telemetry import catalogue, sources
-        from pooltrace.telemetry.outlet import outlet
+        from pooltrace.telemetry import catalogue
+        from pooltrace.telemetry.instance import sources
+        from pooltrace.telemetry.instance import pipeline
 
         def next_sample():
             before = agent._probe._latest
@@ -91,12 +93,12 @@ def test_a_child_leaves_its_parents_connection_alone(request, driver, tmp_path):
 
         server_probe.INTERVAL = server_probe.REPORT_INTERVAL
         agent.activate()
-        outlet.ready()
+        pipeline.ready()
         assert agent._probe._sampler.driver is {driver}
         connection = id(next_sample())
         if os.fork() == 0:
             gc.collect()
-            outlet.ready()
+            pipeline.ready()
             assert next_sample() is None
             assert not list(sources.readers[catalogue.SERVER_SESSIONS]())
             sys.exit()

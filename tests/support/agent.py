@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from pooltrace import PooltraceInstrumentor, faults
 from pooltrace.model import upkeep
-from pooltrace.telemetry import buckets, sources
+from pooltrace.telemetry.instance import pipeline
 
 POOL = "db.client.connection.pool.name"
 NEVER_BY_ITSELF = 3_600_000
@@ -108,7 +108,7 @@ def running_agent(receiver, tracer_provider=None, meter_provider=None, **options
         tracer_provider, meter_provider = usual_providers(receiver, **options)
     faults.count = 0
     faults._warned.clear()
-    sources.dropped.update(spans=0, metrics=0)
+    pipeline.dropped.update(spans=0, metrics=0)
     agent = Agent(receiver, tracer_provider, meter_provider)
     PooltraceInstrumentor().instrument(tracer_provider=tracer_provider, meter_provider=meter_provider)
     try:
@@ -116,7 +116,7 @@ def running_agent(receiver, tracer_provider=None, meter_provider=None, **options
     finally:
         PooltraceInstrumentor().uninstrument()
         upkeep.forget_everything(keep_counters=False)
-        buckets.forget_series()
+        pipeline.series.clear()
         tracer_provider.shutdown()
         meter_provider.shutdown()
     assert faults.count == agent.expected_faults, "the agent swallowed a fault: see the captured log"

@@ -4,12 +4,15 @@ import contextlib
 import gzip
 import socket
 import socketserver
+import ssl
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from http.server import BaseHTTPRequestHandler
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tests.support.otlp import decode_points, decode_spans
 
@@ -30,6 +33,7 @@ class Request:
     body: bytes = field(repr=False)  # decompressed
     path: str
     status: int = 200  # what it was answered; 0 for no answer
+    response: bytes = b""
 
     @cached_property
     def spans(self):
@@ -43,15 +47,21 @@ class Request:
 class Receiver:
     """`requests` holds every request from its arrival; spans and points come only from the accepted ones.
 
-    Faults, settable at any time: `delay` (seconds before the answer), `status` (429, 503, ...) and
-    `mute` (read requests and never answer them).
+    Faults, settable at any time: `delay` (seconds before the answer), `status` (429, 503, ...),
+    `mute` (read requests and never answer them), `max_bytes` (answer a larger request with 413) and
+    `rejects` (report that many items of each accepted request as rejected).
     """
 
-    def __init__(self):
+    def __init__(self, tls_files=None):
+        """With `tls_files`, the paths of a certificate and its key, it speaks TLS."""
+        self._tls_files = tls_files
+        self._scheme = "https" if tls_files else "http"
         self.requests = []
         self.delay = 0.0
         self.status = 200
         self.mute = False
+        self.max_bytes = None
+        self.rejects = 0
         self._arrived = threading.Condition()
         self._stopped = threading.Event()
         self._http = self._grpc = None
@@ -66,19 +76,25 @@ class Receiver:
 
     @property
     def http_endpoint(self):
-        return f"http://{HOST}:{self._http_port}"
+        return f"{self._scheme}://{HOST}:{self._http_port}"
 
     @property
     def grpc_endpoint(self):
         if not self._grpc_port:
             self._start_grpc()
-        return f"http://{HOST}:{self._grpc_port}"
+        return f"{self._scheme}://{HOST}:{self._grpc_port}"
+
+    def aim(self, protocol):
+        """The variables that have a program export here, over "http" or "grpc"."""
+        if protocol == "grpc":
+            return {"OTEL_EXPORTER_OTLP_ENDPOINT": self.grpc_endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+        return {"OTEL_EXPORTER_OTLP_ENDPOINT": self.http_endpoint}
 
     def start(self):
         """Listen again after `stop()`, on the same ports."""
         if self._http is None:
             self._stopped = threading.Event()
-            self._http = _HttpServer(self._http_port, self._receive)
+            self._http = _HttpServer(self._http_port, self._receive, self._tls_files)
             self._http_port = self._http.server_address[1]
         if self._grpc is None and self._grpc_port:
             self._start_grpc()
@@ -131,7 +147,11 @@ class Receiver:
 
     def _receive(self, request):
         stopped, delay = self._stopped, self.delay
-        request.status = 0 if self.mute else self.status
+        too_large = self.max_bytes is not None and len(request.body) > self.max_bytes
+        request.status = 0 if self.mute else 413 if too_large else self.status
+        if request.status == 200 and self.rejects:  # Every signal's response has the same layout.
+            partly = ExportTraceServiceResponse(partial_success={"rejected_spans": self.rejects})
+            request.response = partly.SerializeToString()
         with self._arrived:
             self.requests.append(request)
             self._arrived.notify_all()
@@ -151,10 +171,14 @@ class Receiver:
 
         def export(signal, body, context):
             headers = dict(context.invocation_metadata())
-            status = self._receive(Request(signal, "grpc", headers, body, f"/{GRPC_SERVICES[signal]}/Export"))
+            request = Request(signal, "grpc", headers, body, f"/{GRPC_SERVICES[signal]}/Export")
+            status = self._receive(request)
+            if status == 413:  # In the words of the Collector's gRPC server.
+                words = f"grpc: received message larger than max ({len(body)} vs. {self.max_bytes})"
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, words)
             if status != 200:
                 context.abort(refusals.get(status, grpc.StatusCode.UNAVAILABLE), "refused by the test")
-            return b""
+            return request.response
 
         handlers = [
             grpc.method_handlers_generic_handler(
@@ -163,7 +187,14 @@ class Receiver:
             for signal, service in GRPC_SERVICES.items()
         ]
         self._grpc = grpc.server(ThreadPoolExecutor(32), handlers, options=[("grpc.so_reuseport", 0)])
-        self._grpc_port = self._grpc.add_insecure_port(f"{HOST}:{self._grpc_port}")
+        address = f"{HOST}:{self._grpc_port}"
+        if self._tls_files:
+            certificate, key = (path.read_bytes() for path in self._tls_files)
+            self._grpc_port = self._grpc.add_secure_port(
+                address, grpc.ssl_server_credentials([(key, certificate)])
+            )
+        else:
+            self._grpc_port = self._grpc.add_insecure_port(address)
         self._grpc.start()
 
 
@@ -176,8 +207,12 @@ class _HttpServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, port, receive):
+    def __init__(self, port, receive, tls_files):
         super().__init__((HOST, port), _HttpHandler)
+        if tls_files:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls_files)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.receive = receive
         self._connections = set()
         threading.Thread(target=self.serve_forever, args=(0.02,), name="receiver", daemon=True).start()
@@ -217,13 +252,15 @@ class _HttpHandler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         body = DECOMPRESSORS[headers.get("content-encoding", "identity")](body)
-        status = self.server.receive(Request(signal, "http/protobuf", headers, body, self.path))
+        request = Request(signal, "http/protobuf", headers, body, self.path)
+        status = self.server.receive(request)
         if not status:
             raise ConnectionResetError
         self.send_response(status)
         self.send_header("Content-Type", "application/x-protobuf")
-        self.send_header("Content-Length", "0")
+        self.send_header("Content-Length", str(len(request.response)))
         self.end_headers()
+        self.wfile.write(request.response)
 
     def log_message(self, *arguments):
         pass

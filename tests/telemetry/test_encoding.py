@@ -1,12 +1,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+from opentelemetry.sdk.resources import Resource
 
 from pooltrace.telemetry import catalogue, clock
 from pooltrace.telemetry.buckets import Buckets, count_records
+from pooltrace.telemetry.direct.encoding import SpanEncoder
+from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
 from pooltrace.telemetry.records import Parent, Series, Shape
-from pooltrace.telemetry.span_encoding import SpanEncoder, export_request
 
 integers = st.integers(-(2**63), 2**63 - 1)
 seconds = st.floats(0, 1e7)
@@ -35,7 +36,9 @@ def test_protobuf_reads_back_what_we_wrote(cases):
         parent.own_id = own_id
         records.append((shape, parent, start, end, 0.0, count, (part, 0.0)))
     encoded, written = SpanEncoder(None, None).encode(records)
-    request = ExportTraceServiceRequest.FromString(export_request(ResourceSpans(), [encoded]))
+    request = ExportTraceServiceRequest.FromString(
+        RequestWriter(Resource({})).request(EncodedSpans(encoded, written))
+    )
 
     spans = request.resource_spans[0].scope_spans[0].spans
     assert written == len(spans)
@@ -46,6 +49,22 @@ def test_protobuf_reads_back_what_we_wrote(cases):
         assert ids == [parent.trace_id, parent.span_id, parent.own_id or ids[2]]
         read = {pair.key: pair.value.ListFields()[0][1] for pair in span.attributes}
         assert read == shape.attributes | {"n": count, "x": part, "y": 0.0}
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(st.integers(1, 300) | st.integers(16_000, 17_000), max_size=8),
+    st.integers(0, 8),
+    st.integers(0, 8),
+)
+def test_encoded_spans_slice_as_a_list_of_them_would(name_lengths, start, length):
+    shapes = [Shape("read", None, {}, name="n" * each) for each in name_lengths]
+    records = [(shape, Parent(1, 1, True), 0.0, 1.0, 0.0, None, None) for shape in shapes]
+    part = EncodedSpans(*SpanEncoder(None, None).encode(records))[start : start + length]
+    request = ExportTraceServiceRequest.FromString(RequestWriter(Resource({})).request(part))
+
+    read = [len(span.name) for span in request.resource_spans[0].scope_spans[0].spans]
+    assert (read, len(part)) == (name_lengths[start : start + length], len(read))
 
 
 @settings(derandomize=True, deadline=None)

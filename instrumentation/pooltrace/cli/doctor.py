@@ -22,11 +22,11 @@ from pooltrace.cli.endpoints import try_endpoints
 from pooltrace.cli.terminal import printable
 from pooltrace.hooks.integration import Integration
 from pooltrace.hooks.registry import integrations
-from pooltrace.telemetry import own_export
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
+from pooltrace.telemetry.standalone.environment import Signal
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
-_SIGNALS: tuple[own_export.Signal, ...] = ("traces", "metrics")
+_SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
 
 
 class Line(NamedTuple):
@@ -164,12 +164,13 @@ def _official_instrumentors() -> Iterator[Line]:
 
 
 def _export() -> Iterator[Line]:
-    outlet.ready()
-    ways = dict(zip(_SIGNALS, (outlet.spans, outlet.metrics), strict=True))
-    if outlet.metrics is not None:
-        outlet.metrics.stop()  # Or this command would report itself as a service when it exits.
-    for signal, chosen in ways.items():
-        explanation = (chosen and chosen.explanation) or "off: the agent is off"
+    pipeline.ready()
+    explanations = {}
+    if (backends := pipeline.backends) is not None:
+        explanations = {"traces": backends.spans.explanation, "metrics": backends.metrics.explanation}
+        backends.metrics.stop()  # Or this command would report itself as a service when it exits.
+    for signal in _SIGNALS:
+        explanation = explanations.get(signal) or "off: the agent is off"
         yield Line(NOTE if explanation.startswith("off") else OK, signal, explanation)
         for accepted, text in try_endpoints(signal):
             yield Line(OK if accepted else PROBLEM, signal, text)

@@ -9,7 +9,13 @@ from typing import Any
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
-from pooltrace.telemetry import own_export
+from pooltrace.telemetry.direct import metering, tracing
+from pooltrace.telemetry.direct.compat import UnsupportedSetup
+from pooltrace.telemetry.direct.exporters import exporter_of
+from pooltrace.telemetry.standalone import environment
+from pooltrace.telemetry.standalone.config_file import ConfigFile
+from pooltrace.telemetry.standalone.environment import Signal
+from pooltrace.telemetry.standalone.exporters import make_exporters, otlp_names
 
 _TIMEOUT = 2
 _STATUS = re.compile(r"StatusCode\.([A-Z_]+)|(?:code|status)\D{0,12}([1-5]\d\d)\b", re.IGNORECASE)
@@ -39,22 +45,37 @@ class _Complaints(logging.Handler):
         return f"no answer in {_TIMEOUT} s" if re.search("time", self.text) or not self.text else "it failed"
 
 
-def try_endpoints(signal: own_export.Signal) -> Iterator[tuple[bool, str]]:
+def try_endpoints(signal: Signal) -> Iterator[tuple[bool, str]]:
     """Whether each accepts data, and a sentence about it."""
     os.environ[f"OTEL_EXPORTER_OTLP_{signal.upper()}_TIMEOUT"] = str(_TIMEOUT)
-    for exporter in own_export.make_exporters(signal):
+    for exporter in _exporters(signal):
         module = type(exporter).__module__
         if not module.startswith("opentelemetry.exporter.otlp.proto."):
             continue
-        where = (
-            f"{without_credentials(_endpoint(signal))} ({'grpc' if '.grpc.' in module else 'http/protobuf'})"
-        )
+        from_file = environment.config_file()
+        address = "the endpoint in OTEL_CONFIG_FILE" if from_file else without_credentials(_endpoint(signal))
+        where = f"{address} ({'grpc' if '.grpc.' in module else 'http/protobuf'})"
         cause = _why_not(exporter, [] if signal == "traces" else MetricsData([]))
-        if cause and ".http." in module and "://" not in _endpoint(signal) and "default" not in where:
+        can_advise = ".http." in module and not from_file
+        if cause and can_advise and "://" not in _endpoint(signal) and "default" not in where:
             cause += "; start the endpoint with http:// or https://"
-        elif cause and ".http." in module and cause.startswith(("no answer", "it failed")):
+        elif cause and can_advise and cause.startswith(("no answer", "it failed")):
             cause += "; if it speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc"
         yield cause is None, f"{where} " + (f"does not accept data: {cause}" if cause else "accepts data")
+
+
+def _exporters(signal: Signal) -> list[Any]:
+    if not (path := environment.config_file()):
+        return make_exporters(signal, otlp_names(signal))
+    if (provider := ConfigFile(path).provider(signal, pushing_only=True)) is None:
+        return []
+    try:
+        if signal == "metrics":
+            return [exporter_of(reader) for reader in metering.periodic_readers(provider)]
+        processors = tracing.processors_of(provider.get_tracer(__name__))
+        return [getattr(processor, "span_exporter", None) for processor in processors]
+    except UnsupportedSetup:
+        return []
 
 
 def _endpoint(signal: str) -> str:

@@ -14,7 +14,7 @@ from pooltrace.hooks.patching import Function, patch
 from pooltrace.hooks.registry import checked
 from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
+from pooltrace.telemetry.direct.context import current_context
 
 # The latest loop, its thread and the id of its default limiter, all of which are slow to look up.
 _latest: tuple[Any, int, int] = None, 0, 0

@@ -15,7 +15,7 @@ from pooltrace.hooks.registry import checked
 from pooltrace.model.executors import Executor, Load, executors, finish, new_executor, start
 from pooltrace.model.sites import Site
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
+from pooltrace.telemetry.direct.context import current_context
 
 
 class FromSite(functools.partial[Any]):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from pooltrace.model.activities import ACTIVITIES, InProgress, no_seconds
 from pooltrace.model.targets import Target
 from pooltrace.telemetry import names
-from pooltrace.telemetry.buckets import series_for
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.instance import series_for
 from pooltrace.telemetry.records import Series
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pooltrace.model.accounts import Account
 from pooltrace.model.executors import Work, running
 from pooltrace.model.loops import by_thread
 from pooltrace.model.sites import Site
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Parent
 
 

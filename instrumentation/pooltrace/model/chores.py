@@ -5,8 +5,8 @@ from pooltrace.model.leases import SLOW_CHECK
 from pooltrace.model.sessions import Session
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.direct.context import current_context
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Shape
 
 

@@ -13,7 +13,7 @@ from pooltrace.model.sessions import Driver, Session
 from pooltrace.model.targets import Target
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Shape
 
 

@@ -15,10 +15,12 @@ from pooltrace.faults import guarded
 from pooltrace.model.accounts import Account
 from pooltrace.model.activities import EXECUTOR_QUEUE
 from pooltrace.model.sites import Site
-from pooltrace.telemetry import catalogue, names, sources
+from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
+from pooltrace.telemetry.instance import sources
 from pooltrace.telemetry.records import Parent, Shape
+from pooltrace.telemetry.sources import Reading
 
 
 class Load(NamedTuple):
@@ -128,7 +130,7 @@ def _queue_shape(account: Account, kind: str) -> Shape:
     return Shape("queue", account, attributes, shortest=settings.current.min_span_duration)
 
 
-def _read(field: str) -> Iterator[sources.Reading]:
+def _read(field: str) -> Iterator[Reading]:
     in_use = [each for each in executors.copy().values() if each.uses_database]
     for kind in sorted(_kinds_in_use):
         loads = (guarded(each.load) for each in in_use if each.kind == kind)

@@ -25,8 +25,8 @@ from pooltrace.model.sessions import Session, postponed
 from pooltrace.model.sites import Site
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.direct.context import current_context
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Parent, Shape, Value
 from pooltrace.telemetry.route import BATCH
 

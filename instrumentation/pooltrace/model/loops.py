@@ -13,9 +13,11 @@ from typing import Any
 
 from pooltrace import settings
 from pooltrace.realtime import time
-from pooltrace.telemetry import catalogue, sources
+from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
+from pooltrace.telemetry.instance import sources
+from pooltrace.telemetry.sources import Reading
 from pooltrace.worker import Worker
 
 INTERVAL = 0.1
@@ -143,7 +145,7 @@ def findings() -> dict[str, float]:
     return {"watched_seconds": watched, "blocked_seconds": min(blocked, watched), "max_lag_seconds": max_lag}
 
 
-def _read_lag() -> Iterator[sources.Reading]:
+def _read_lag() -> Iterator[Reading]:
     if (monitor := _monitor) is not None:
         with monitor.lock:
             monitor.look()

@@ -6,7 +6,7 @@ from pooltrace.model.activities import EXECUTE
 from pooltrace.model.errors import Failure
 from pooltrace.model.sessions import Call, Session
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
 
 # Drivers read answers as they send, so this far back they have long arrived.
 _MAX_UNANSWERED = 1000

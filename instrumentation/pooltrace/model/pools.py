@@ -14,7 +14,7 @@ from pooltrace.model.scopes import scope
 from pooltrace.model.sites import Site, call_site
 from pooltrace.model.targets import Target, exportable
 from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Shape
 
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ from pooltrace.model.errors import ERROR_KINDS
 from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Limits
 from pooltrace.model.refusals import REASONS
-from pooltrace.telemetry import catalogue, names, sources
+from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.instance import sources
 from pooltrace.telemetry.sources import Reading
 
 DESTROY_REASONS = (

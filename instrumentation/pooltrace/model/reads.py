@@ -10,8 +10,8 @@ from pooltrace.model.activities import READ
 from pooltrace.model.errors import Failure
 from pooltrace.model.sessions import Call, Session, sessions
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import current_context
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.direct.context import current_context
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Parent, Shape
 
 Fetch = Callable[[Any], Any]

@@ -12,7 +12,7 @@ from pooltrace.model.leases import Lease
 from pooltrace.model.pools import Pool
 from pooltrace.model.targets import exportable
 from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Value
 
 REASONS = ("cannot_connect", "unhealthy", "leaked", "exhausted", "rejected", "cancelled", "closed")

@@ -24,8 +24,8 @@ from pooltrace.model.targets import Target
 from pooltrace.sql.describe import Effect
 from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.current import SPAN_KEY, current_context
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.direct.context import SPAN_KEY, current_context
+from pooltrace.telemetry.instance import pipeline as outlet
 from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BATCH
 

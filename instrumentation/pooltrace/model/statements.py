@@ -13,7 +13,7 @@ from pooltrace.model.targets import Target
 from pooltrace.sql.describe import MAX_READ_CHARACTERS, Description, Effect, describe
 from pooltrace.sql.dialects import Dialect
 from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.buckets import series_for
+from pooltrace.telemetry.instance import series_for
 from pooltrace.telemetry.records import Attributes, Shape, Value
 
 _MAX_CACHE_BYTES = 3_000_000

@@ -4,14 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from math import inf
 
-from pooltrace.telemetry import names
-from pooltrace.telemetry.catalogue import Metric
-from pooltrace.telemetry.records import Attributes, Record, Series, Value
-
-MAX_SERIES = 2000
-
-_all_series: dict[tuple[str, tuple[tuple[str, Value], ...]], Series] = {}
-_KEPT_PAST_THE_LIMIT = (names.POOL_NAME, names.SYSTEM, names.ERROR_TYPE)
+from pooltrace.telemetry.records import Record
 
 
 class Buckets:
@@ -34,26 +27,6 @@ class Buckets:
         self.total += other.total
         self.low = min(self.low, other.low)
         self.high = max(self.high, other.high)
-
-
-def series_for(metric: Metric, attributes: Attributes) -> Series:
-    """The one series with these attributes. Past the limit, new query summaries share a series."""
-    key = (metric.name, tuple(attributes.items()))
-    if key not in _all_series and len(_all_series) >= MAX_SERIES and names.SYSTEM in attributes:
-        kept = {name: attributes[name] for name in _KEPT_PAST_THE_LIMIT if name in attributes}
-        attributes = {**kept, names.QUERY_SUMMARY: names.OVERFLOW}
-        key = (metric.name, tuple(attributes.items()))
-    return _all_series.get(key) or _all_series.setdefault(
-        key, Series(metric, attributes, Buckets(metric.bounds))
-    )
-
-
-def all_series() -> list[Series]:
-    return list(_all_series.values())
-
-
-def forget_series() -> None:
-    _all_series.clear()
 
 
 def count_records(records: Iterable[Record]) -> None:

@@ -1,36 +1,62 @@
-"""Counts what an exporter could not deliver, and logs one line per outage and one on recovery."""
+"""Counts what could not be delivered, and logs one line per outage and one on recovery."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Event
 
 from pooltrace.faults import logger
 from pooltrace.realtime import time
-from pooltrace.telemetry import sources
 
 _QUIET_BEFORE_RECOVERY = 2.0  # A receiver that is merely too slow succeeds and loses by turns.
 
 
+class Deliveries:
+    """What all of a pipeline's senders share."""
+
+    def __init__(self, dropped: dict[str, int]) -> None:
+        self.dropped = dropped
+        self.ending = Event()
+
+    @contextmanager
+    def last_attempts(self) -> Iterator[None]:
+        """For an exit: a back-off in progress ends, and a refusal is not tried again."""
+        self.ending.set()
+        try:
+            yield
+        finally:
+            self.ending = Event()
+
+
 class Delivery:
-    def __init__(self, signal: str) -> None:
+    """One signal's losses at one destination."""
+
+    def __init__(self, signal: str, deliveries: Deliveries) -> None:
         self._signal = signal
+        self.deliveries = deliveries
         self._lost = 0
         self._last_loss = 0.0
         self._cause: str | None = None
         self._announced = False
 
     def lost(self, count: int, cause: str) -> None:
-        """Safe on a caller's thread: the line is logged later, by the thread that sends."""
-        sources.dropped[self._signal] += count
+        """Safe on a caller's thread: the line is logged later, by `announce`."""
+        self.deliveries.dropped[self._signal] += count
         self._lost += count
         self._last_loss = time.monotonic()
         self._cause = cause
 
-    def attempt(self, export: Callable[[Any], Any], batch: object, count: int) -> None:
+    def attempt(self, send: Callable[[], int], count: int) -> bool:
+        """`send` returns how many of the `count` items it has lost."""
         try:
-            if export(batch).name != "SUCCESS":
-                self.lost(count, "the endpoint does not accept them")
-        except Exception as error:  # Older exporters raise when they cannot connect.
-            self.lost(count, type(error).__name__)
+            lost, cause = send(), "the endpoint does not accept them"
+        except Exception as error:  # It runs the application's code: an adapter, or an exporter.
+            lost, cause = count, type(error).__name__
+        if lost:
+            self.lost(min(lost, count), cause)
+        self.announce()
+        return not lost
+
+    def announce(self) -> None:
         if self._lost and not self._announced:
             self._announced = True
             logger.warning("pooltrace is losing %s: %s. Try `pooltrace doctor`", self._signal, self._cause)

@@ -8,13 +8,24 @@ from functools import cache
 from opentelemetry.sdk.resources import Resource
 
 import pooltrace_startup
-from pooltrace.telemetry import names, sdk_insides
+from pooltrace.telemetry import names
+from pooltrace.telemetry.direct.resources import instance_id_made_here
+from pooltrace.telemetry.forks.succession import Succession
 
 
-def for_this_process(resource: Resource) -> Resource:
-    """The resource itself where its id is already this process's alone."""
+class Identity:
+    def __init__(self) -> None:
+        self.succession: Succession | None = None  # A successor takes its predecessor's id.
+
+    def apply(self, resource: Resource) -> Resource:
+        """The resource itself where its id is already this process's alone."""
+        resource = _for_this_process(resource)
+        return resource if self.succession is None else self.succession.identify(resource)
+
+
+def _for_this_process(resource: Resource) -> Resource:
     given = resource.attributes.get(names.INSTANCE_ID)
-    made_here = (_random_id(pid := os.getpid()), sdk_insides.instance_id_made_here())
+    made_here = (_random_id(pid := os.getpid()), instance_id_made_here())
     if given is None:
         unique = _random_id(pid)
     elif _is_worker() and given not in made_here and not str(given).endswith(f"-{pid}"):

@@ -9,8 +9,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN
 
 from pooltrace.faults import guarded
-from pooltrace.telemetry.current import SPAN_KEY, SUPPRESSED_KEY, SUPPRESSED_PLAIN_KEY
-from pooltrace.telemetry.public_api import ApiSpans
+from pooltrace.telemetry.api.spans import ApiSpans
+from pooltrace.telemetry.direct.context import SPAN_KEY, SUPPRESSED_KEY, SUPPRESSED_PLAIN_KEY
 from pooltrace.telemetry.records import Parent, Record, Shape
 from pooltrace.telemetry.sampling import ALWAYS, ID_MASK, NEVER, Sampling
 

@@ -1,4 +1,4 @@
-"""The SDK's stock samplers, reduced to what they all are: a bound on the low bits of the trace id."""
+"""The SDK's own samplers, reduced to what they all are: a bound on the low bits of the trace id."""
 
 from typing import NamedTuple
 

@@ -16,9 +16,11 @@ from pooltrace.diagnosis.probe.snapshots import LIMITED_ROLE, STATES, WAITS, Sna
 from pooltrace.faults import warn_once
 from pooltrace.model.accounts import Account
 from pooltrace.model.sessions import Session
-from pooltrace.telemetry import catalogue, names, sources
+from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.instance import sources
+from pooltrace.telemetry.sources import Reading
 from pooltrace.worker import Worker
 
 INTERVAL = 2.0
@@ -169,7 +171,7 @@ class ServerProbe:
                 return named[1], named[2]
         return blame.NOBODY_KNOWN
 
-    def _read(self, metric: Metric) -> Iterator[sources.Reading]:
+    def _read(self, metric: Metric) -> Iterator[Reading]:
         own = self._own
         if own is not None and not self._stopped and self._is_fresh(own):
             server = {names.SYSTEM: own.system, **self._address.target.server_attributes}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from pooltrace.telemetry.slots import Slot
+from pooltrace.telemetry.forks.slots import Slot
 
 _JOBS_TO_BE_SURE = 2
 _PACKAGES = ("pooltrace", "opentelemetry", "requests", "urllib3")

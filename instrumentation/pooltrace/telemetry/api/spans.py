@@ -1,9 +1,8 @@
-"""The way out that suits any provider: `Tracer` and `Meter`, called on the caller's thread."""
+"""Spans through `Tracer`, called on the caller's thread."""
 
-from opentelemetry.metrics import Meter
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer
 
-from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.records import Attributes, Parent, Record, Shape
 
@@ -47,21 +46,3 @@ class ApiSpans:
         return self.tracer.start_span(
             shape.name, parent.as_context(), kind, attributes, links, wall_ns(start)
         )
-
-
-class ApiHistograms:
-    def __init__(self, meter: Meter) -> None:
-        self._instruments = {
-            metric.name: meter.create_histogram(
-                metric.name,
-                metric.unit,
-                metric.description,
-                explicit_bucket_boundaries_advisory=metric.bounds,
-            )
-            for metric in catalogue.METRICS
-            if metric.kind == "histogram"
-        }
-
-    def record(self, record: Record) -> None:
-        if (series := record[0].series) is not None:
-            self._instruments[series.metric.name].record(record[4], series.attributes, record[1].as_context())

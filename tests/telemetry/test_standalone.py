@@ -1,9 +1,12 @@
 """Where the application has no provider, the standard OTEL_* variables keep their meaning."""
 
+import subprocess
+
 import pytest
 
-from pooltrace.telemetry import own_export
+from pooltrace.telemetry.standalone import environment
 from tests.support.programs import run_program
+from tests.support.receiver import Receiver
 
 QUERIES = """
 import os, psycopg
@@ -59,6 +62,60 @@ def test_console(run, receiver):
     assert not receiver.requests
 
 
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+@pytest.mark.parametrize("trusted", [True, False])
+def test_tls_goes_only_to_an_endpoint_that_the_certificate_vouches_for(run, tmp_path, protocol, trusted):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=receiver -addext"
+    arguments = ["subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*make.split(), *arguments], check=True, capture_output=True)
+    with Receiver((certificate, key)) as secure:
+        run(
+            OTEL_EXPORTER_OTLP_CERTIFICATE=certificate if trusted else None,
+            REQUESTS_CA_BUNDLE=None,
+            CURL_CA_BUNDLE=None,
+            **secure.aim(protocol),
+        )
+        assert (len(secure.spans()), secure.total("db.client.operation.duration")) == (
+            (201, 200) if trusted else (0, 0)
+        )
+
+
+SCRAPING = """
+import os, socket, psycopg
+from http.client import HTTPConnection
+with socket.create_server(("127.0.0.1", 0)) as free:
+    port = os.environ["OTEL_EXPORTER_PROMETHEUS_PORT"] = str(free.getsockname()[1])
+with psycopg.connect(os.environ["DSN"], autocommit=True) as connection:
+    connection.execute("SELECT pg_sleep(0.3)")  # Many export intervals.
+    scraper = HTTPConnection("127.0.0.1", int(port))
+    scraper.request("GET", "/metrics")
+    print(scraper.getresponse().read().decode())
+"""
+
+
+@pytest.mark.parametrize("exporters", ["prometheus", "prometheus,otlp"])
+def test_a_scrape_has_each_series_once(postgres, receiver, tmp_path, exporters):
+    pytest.importorskip("opentelemetry.exporter.prometheus")
+    finished = run_program(
+        SCRAPING,
+        tmp_path,
+        receiver,
+        DSN=postgres.dsn,
+        POOLTRACE_ENABLED="true",
+        OTEL_METRICS_EXPORTER=exporters,
+        OTEL_EXPORTER_PROMETHEUS_HOST="127.0.0.1",
+        OTEL_METRIC_EXPORT_INTERVAL=20,
+    )
+    samples = [line.rsplit(" ", 1) for line in finished.stdout.splitlines() if line and line[0] != "#"]
+    assert len(samples) == len(dict(samples))
+    counts = [
+        value for series, value in samples if series.startswith("db_client_operation_duration_seconds_count")
+    ]
+    assert counts == ["1.0"]
+    assert receiver.total("db.client.operation.duration") == ("otlp" in exporters)
+
+
 def test_bad_standard_settings_warn_and_the_rest_works(run, receiver):
     finished = run(
         OTEL_TRACES_EXPORTER="otlp,nonesuch",
@@ -98,4 +155,4 @@ def test_a_setting_that_keeps_the_sdk_from_loading_is_named(run):
 def test_the_port_chooses_the_protocol_where_none_is_given(monkeypatch, endpoint, protocol, expected):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
-    assert own_export.protocol("traces") == expected
+    assert environment.protocol("traces") == expected

@@ -1,4 +1,4 @@
-"""The direct way and the public API give the same telemetry."""
+"""The direct backend and the public API give the same telemetry."""
 
 import dataclasses
 
@@ -9,7 +9,7 @@ from opentelemetry import trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace import SpanLimits, sampling
 
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
 from tests.support.agent import running_agent
 from tests.support.receiver import Receiver
 
@@ -137,8 +137,8 @@ def test_nobody_could_tell_them_apart(postgres, monkeypatch, protocol, tracer_op
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)
     stock_sampler = "sampler" not in tracer_options
     outputs = {}
-    for way, explained in (("auto", "direct"), ("api", "public API")):
-        monkeypatch.setenv("POOLTRACE_EXPORT", way)
+    for export, explained in (("auto", "direct"), ("api", "public API")):
+        monkeypatch.setenv("POOLTRACE_EXPORT", export)
         with (
             Receiver() as receiver,
             running_agent(receiver, protocol=protocol, tracer_options=tracer_options) as agent,
@@ -148,9 +148,9 @@ def test_nobody_could_tell_them_apart(postgres, monkeypatch, protocol, tracer_op
                 postgres.dsn,
                 roots=not isinstance(tracer_options.get("sampler"), sampling.TraceIdRatioBased),
             )
-            assert outlet.spans.explanation.startswith(explained)
-            assert outlet.metrics.explanation.startswith(explained)
-            outputs[way] = comparable_spans(receiver), comparable_metrics(receiver, stock_sampler)
+            assert pipeline.backends.spans.explanation.startswith(explained)
+            assert pipeline.backends.metrics.explanation.startswith(explained)
+            outputs[export] = comparable_spans(receiver), comparable_metrics(receiver, stock_sampler)
             # Metrics count all work, whatever the sampler says.
             assert receiver.total("db.client.connection.use_time") >= 17
 

@@ -12,7 +12,7 @@ from opentelemetry.sdk.resources import Resource
 
 from pooltrace.realtime import time
 from pooltrace.telemetry import names
-from pooltrace.telemetry.slots import Note
+from pooltrace.telemetry.forks.slots import Note
 
 # An ordinary worker lives longer. Its replacement gets a new id, so that the two can be told apart.
 _SHORT_LIFE = 300.0

@@ -1,5 +1,7 @@
 """Whatever the application has customised sees our telemetry: its scrubbing is never bypassed."""
 
+import threading
+
 import psycopg
 import psycopg_pool
 import pytest
@@ -12,7 +14,7 @@ from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider, s
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from pooltrace.telemetry.outlet import outlet
+from pooltrace.telemetry.instance import pipeline
 from tests.support.agent import running_agent, usual_providers
 
 
@@ -62,15 +64,15 @@ def test_custom_parts_are_obeyed(postgres, receiver, options, holds):
         query(postgres)
         agent.flush()
         assert holds(receiver.spans())
-        assert outlet.spans.explanation.startswith("public API")
+        assert pipeline.backends.spans.explanation.startswith("public API")
 
 
 @pytest.mark.parametrize("how", ["subclass", "instance", "class"])
 def test_a_changed_export_method_sees_our_spans(postgres, receiver, monkeypatch, how):
-    stock = OTLPSpanExporter.export
+    original = OTLPSpanExporter.export
 
     def export(self, spans):
-        return stock(self, [span for span in spans if span.name != "SELECT"])
+        return original(self, [span for span in spans if span.name != "SELECT"])
 
     kind = (
         type("Filtering", (OTLPSpanExporter,), {"export": export}) if how == "subclass" else OTLPSpanExporter
@@ -88,10 +90,10 @@ def test_a_changed_export_method_sees_our_spans(postgres, receiver, monkeypatch,
 def test_a_processor_added_later_sees_what_is_buffered(agent, postgres):
     with psycopg_pool.NullConnectionPool(postgres.dsn) as pool:
         with pool.connection():
-            assert outlet.spans.explanation.startswith("direct")
+            assert pipeline.backends.spans.explanation.startswith("direct")
         agent.flush()
         agent.receiver.clear()
-        with outlet._choice_lock:  # Keeps our threads from noticing, or sending, halfway through.
+        with pipeline._choice_lock:  # Keeps our threads from noticing, or sending, halfway through.
             agent.tracer_provider.add_span_processor(Scrubber())
             with pool.connection() as connection:
                 connection.execute("SELECT 1")
@@ -111,7 +113,7 @@ def test_a_view_applies_to_our_histograms(postgres, receiver):
         query(postgres)
         (point,) = agent.points("db.client.operation.duration")
         assert (point.attributes, point.count) == ({"db.system.name": "postgresql"}, 2)
-        assert outlet.spans.explanation.startswith("direct")
+        assert pipeline.backends.spans.explanation.startswith("direct")
 
 
 def test_each_reader_gets_every_measurement(postgres, receiver):
@@ -131,7 +133,7 @@ def test_each_reader_gets_every_measurement(postgres, receiver):
         assert [statements(reader) for reader in readers] == [4, 4]
 
 
-def test_the_exporters_own_settings_apply_on_the_direct_way(postgres, receiver, monkeypatch):
+def test_the_exporters_own_settings_apply_to_the_direct_backend(postgres, receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
     session = requests.Session()
     session.auth = ("user", "token")
@@ -141,7 +143,7 @@ def test_the_exporters_own_settings_apply_on_the_direct_way(postgres, receiver, 
     with with_exporter(receiver, exporter) as agent:
         query(postgres)
         assert len(agent.spans()) == 3
-        assert outlet.spans.explanation.startswith("direct")
+        assert pipeline.backends.spans.explanation.startswith("direct")
     headers = receiver.requests[0].headers
     assert (headers["x-team"], headers["content-encoding"], headers["authorization"][:5]) == (
         "db",
@@ -150,12 +152,43 @@ def test_the_exporters_own_settings_apply_on_the_direct_way(postgres, receiver, 
     )
 
 
+class SigningAdapter(requests.adapters.HTTPAdapter):
+    """Its state is not among what requests pickles, and a lock cannot be copied."""
+
+    def __init__(self, key):
+        self.key, self.lock = key, threading.Lock()
+        super().__init__()
+
+    def send(self, request, **options):
+        with self.lock:
+            request.headers["x-signature"] = f"{self.key}:{len(request.body)}"
+        return super().send(request, **options)
+
+
+class WrappingAdapter(requests.adapters.BaseAdapter):
+    def __init__(self, key):
+        self.inner = SigningAdapter(key)
+        self.send, self.close = self.inner.send, self.inner.close
+
+
+@pytest.mark.parametrize("adapter", [SigningAdapter, WrappingAdapter])
+def test_a_sessions_own_adapter_sends_our_spans(postgres, receiver, adapter):
+    session = requests.Session()
+    session.mount("http://", adapter("key"))
+    with with_exporter(
+        receiver, OTLPSpanExporter(f"{receiver.http_endpoint}/v1/traces", session=session)
+    ) as agent:
+        query(postgres)
+        assert len(agent.spans()) == 3
+    assert all(each.headers["x-signature"] == f"key:{len(each.body)}" for each in receiver.requests)
+
+
 def test_shutting_the_provider_down_delivers_our_spans_and_then_no_more(agent, postgres):
     query(postgres)
     agent.tracer_provider.shutdown()
     assert len(agent.receiver.spans()) == 3
     query(postgres)
-    outlet.flush(5)
+    pipeline.flush(5)
     assert len(agent.receiver.spans()) == 3
 
 

@@ -11,10 +11,9 @@ from functools import cache, lru_cache, partial
 from math import trunc
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, SpanFlags, Status
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
-from pooltrace import __version__
 from pooltrace.telemetry import clock, names
 from pooltrace.telemetry.records import Attributes, Parent, Record, Shape, Value
 
@@ -26,18 +25,14 @@ _VALUE_FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", floa
 
 # Tags, with lengths where the field has one.
 _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", b"\x39", b"\x41"
-_RESOURCE_SPANS, _SCOPE_SPANS, _SPAN = b"\x0a", b"\x12", b"\x12"
+_SPAN = b"\x12"
 
 _pack_id_and_times = struct.Struct("<2sQcQcQ").pack
 _pack_parent_id = struct.Struct(">2sQ").pack
-_SCOPE = ScopeSpans(
-    scope=InstrumentationScope(name=names.SCOPE, version=__version__), schema_url=names.SCHEMA_URL
-).SerializeToString()
 
 
-def _length(size: int) -> bytes:
-    """A protobuf varint."""
-    return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + _length(size >> 7)
+def varint(size: int) -> bytes:
+    return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + varint(size >> 7)
 
 
 class _Remembered(dict[int, bytes]):
@@ -52,7 +47,7 @@ class _Remembered(dict[int, bytes]):
         return self.setdefault(number, self._encode(number))
 
 
-_headers = _Remembered(lambda size: _SPAN + _length(size))
+_headers = _Remembered(lambda size: _SPAN + varint(size))
 
 
 @cache
@@ -148,10 +143,3 @@ def _cut(attributes: Attributes, limit: int | None) -> Iterable[tuple[str, Value
     if limit is None:
         return attributes.items()
     return [(key, value[:limit] if isinstance(value, str) else value) for key, value in attributes.items()]
-
-
-def export_request(resource: ResourceSpans, encoded_spans: list[bytes]) -> bytes:
-    """A whole `ExportTraceServiceRequest` around the output of `SpanEncoder.encode`."""
-    size = len(_SCOPE) + sum(map(len, encoded_spans))
-    head = resource.SerializeToString() + _SCOPE_SPANS + _length(size)
-    return b"".join([_RESOURCE_SPANS, _length(len(head) + size), head, _SCOPE, *encoded_spans])

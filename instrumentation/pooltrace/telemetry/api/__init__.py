@@ -1,0 +1,1 @@
+"""Backends that suit any provider, because they use only `Tracer` and `Meter`."""

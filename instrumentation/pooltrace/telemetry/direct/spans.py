@@ -1,0 +1,126 @@
+"""The cheap backend for spans: encoded in batches, held in a bounded buffer, sent from our own threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from pooltrace.realtime import time
+from pooltrace.telemetry.delivery import Deliveries, Delivery
+from pooltrace.telemetry.direct.encoding import SpanEncoder
+from pooltrace.telemetry.direct.exporters import endpoint_of
+from pooltrace.telemetry.direct.proof import prove_encoding
+from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
+from pooltrace.telemetry.direct.tracing import TracingSetup
+from pooltrace.telemetry.otlp.sender import Sender
+from pooltrace.telemetry.records import Record
+from pooltrace.worker import Worker
+
+MAX_BUFFER_BYTES = 16 << 20
+_SEND_EARLY_BYTES = 2 << 20
+_SEND_INTERVAL = 1.0
+# A backlog that would take one thread longer than this gets more threads: requests are small, and one at a
+# time would carry only 10,000 spans a second to a backend that is 50 ms away.
+_SECONDS_A_THREAD = 0.2
+_MOST_EXTRA_THREADS = 7
+
+
+class DirectSpans:
+    def __init__(
+        self, setup: TracingSetup, ours: bool, deliveries: Deliveries, before_sending: Callable[[], None]
+    ) -> None:
+        """`ours` says that the exporters are not the application's."""
+        prove_encoding()
+        self.setup = setup
+        self._before_sending = before_sending
+        self._encoder = SpanEncoder(setup.value_limit, setup.event_value_limit)
+        self._senders = [
+            Sender(endpoint_of(exporter, ours), Delivery("spans", deliveries)) for exporter in setup.exporters
+        ]
+        self._buffer: deque[EncodedSpans] = deque()
+        self._bytes_in = 0  # It has one writer, so callers need no lock.
+        self._bytes_out = 0
+        self._take_lock = threading.Lock()
+        self._worker = Worker("spans", min(setup.interval, _SEND_INTERVAL), self._send_backlog)
+
+    def export_batch(self, records: list[Record]) -> None:
+        self.buffer(EncodedSpans(*self._encoder.encode(records)))
+
+    def buffer(self, spans: EncodedSpans) -> None:
+        waiting = self._bytes_in - self._bytes_out + len(spans.data)
+        if waiting > MAX_BUFFER_BYTES:
+            self._senders[0].delivery.lost(len(spans), "the buffer is full")
+        elif spans:
+            self._buffer.append(spans)
+            self._bytes_in += len(spans.data)
+            if waiting > _SEND_EARLY_BYTES:
+                self._worker.wake()
+
+    def flush(self) -> threading.Event:
+        return self._worker.run_soon()
+
+    def retire(self) -> EncodedSpans:
+        """Stop, and give up what has not been sent."""
+        self._worker.stop()
+        for sender in self._senders:
+            sender.transport.close()
+        return self._take(MAX_BUFFER_BYTES, MAX_BUFFER_BYTES)
+
+    def _take(self, most_spans: int, most_bytes: int) -> EncodedSpans:
+        taken: list[EncodedSpans] = []
+        with self._take_lock:
+            while self._buffer and most_spans and (not taken or len(self._buffer[0].data) <= most_bytes):
+                spans = self._buffer.popleft()
+                if len(spans) > most_spans:
+                    spans, rest = spans.split(most_spans)
+                    self._buffer.appendleft(rest)
+                taken.append(spans)
+                most_spans -= len(spans)
+                most_bytes -= len(spans.data)
+                self._bytes_out += len(spans.data)
+        return EncodedSpans.joined(taken)
+
+    def _send_backlog(self) -> None:
+        self._before_sending()
+        goal = self._bytes_in  # Later spans wait for the next round, so that a flush ends under load.
+        if self._bytes_out >= goal:
+            return
+        writer = RequestWriter(self.setup.resource())
+        try:
+            began, bytes_out = time.monotonic(), self._bytes_out
+            helpers = []
+            if self._send_one(writer):  # An endpoint that is in trouble gets no extra threads.
+                requests_left = (goal - self._bytes_out) / max(1, self._bytes_out - bytes_out)
+                wanted = int(requests_left * (time.monotonic() - began) / _SECONDS_A_THREAD)
+                job = partial(self._send_up_to, goal, writer)
+                helpers = [
+                    _run_once(job) for _ in range(min(wanted, int(requests_left), _MOST_EXTRA_THREADS))
+                ]
+            self._send_up_to(goal, writer)
+            for done in helpers:
+                done.wait()
+        finally:
+            for sender in self._senders:
+                sender.transport.pause()
+
+    def _send_up_to(self, goal: int, writer: RequestWriter) -> None:
+        while self._bytes_out < goal and self._buffer:
+            self._send_one(writer)
+
+    def _send_one(self, writer: RequestWriter) -> bool:
+        most_bytes = min(sender.max_bytes for sender in self._senders) - writer.overhead
+        if not (spans := self._take(self.setup.batch_size, most_bytes)):
+            return False
+        delivered = [
+            sender.delivery.attempt(partial(sender.send, spans, writer.request), len(spans))
+            for sender in self._senders
+        ]
+        return all(delivered)
+
+
+def _run_once(job: Callable[[], None]) -> threading.Event:
+    worker = Worker("spans", inf, job)
+    done = worker.run_soon()
+    worker.stop()
+    return done

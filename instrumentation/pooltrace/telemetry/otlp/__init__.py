@@ -1,0 +1,1 @@
+"""Sends OTLP requests to the endpoint of a configured exporter, over connections of our own."""
