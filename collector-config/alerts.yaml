@@ -21,28 +21,69 @@ groups:
       - {record: "pooltrace:threshold:pool_max_share_of_limit", expr: "1"}
       - {record: "pooltrace:threshold:dropped_in_5m", expr: "1"}
 
-      # Events in the last five minutes, per worker. increase() misses whatever a worker counted before its
-      # first export, so a new series counts in full. A series seen in the hour before is not new, only late.
+      # What each worker counted in the last five minutes. increase() loses a worker's first export, which is
+      # all or most of a short life. So each is the last value less the one before the window, and a series that
+      # was not seen in the hour before counts in full. increase() is left with counters that started again.
       - record: pooltrace:timeouts:increase5m
         expr: |
-          (max_over_time(db_client_connection_timeouts_total[5m])
-            unless last_over_time(db_client_connection_timeouts_total[1h] offset 5m))
+          (
+            last_over_time(db_client_connection_timeouts_total[5m])
+              - last_over_time(db_client_connection_timeouts_total[1h] offset 5m) >= 0
+            or last_over_time(db_client_connection_timeouts_total[5m])
+          )
+          unless resets(db_client_connection_timeouts_total[5m]) > 0
           or increase(db_client_connection_timeouts_total[5m])
       - record: pooltrace:connects:increase5m
         expr: |
-          (max_over_time(pooltrace_connects_total[5m])
-            unless last_over_time(pooltrace_connects_total[1h] offset 5m))
+          (
+            last_over_time(pooltrace_connects_total[5m])
+              - last_over_time(pooltrace_connects_total[1h] offset 5m) >= 0
+            or last_over_time(pooltrace_connects_total[5m])
+          )
+          unless resets(pooltrace_connects_total[5m]) > 0
           or increase(pooltrace_connects_total[5m])
       - record: pooltrace:leaks:increase5m
         expr: |
-          (max_over_time(pooltrace_leaks_total[5m])
-            unless last_over_time(pooltrace_leaks_total[1h] offset 5m))
+          (
+            last_over_time(pooltrace_leaks_total[5m])
+              - last_over_time(pooltrace_leaks_total[1h] offset 5m) >= 0
+            or last_over_time(pooltrace_leaks_total[5m])
+          )
+          unless resets(pooltrace_leaks_total[5m]) > 0
           or increase(pooltrace_leaks_total[5m])
       - record: pooltrace:agent_dropped:increase5m
         expr: |
-          (max_over_time(pooltrace_agent_dropped_total[5m])
-            unless last_over_time(pooltrace_agent_dropped_total[1h] offset 5m))
+          (
+            last_over_time(pooltrace_agent_dropped_total[5m])
+              - last_over_time(pooltrace_agent_dropped_total[1h] offset 5m) >= 0
+            or last_over_time(pooltrace_agent_dropped_total[5m])
+          )
+          unless resets(pooltrace_agent_dropped_total[5m]) > 0
           or increase(pooltrace_agent_dropped_total[5m])
+      - record: pooltrace:time_seconds:increase5m
+        expr: |
+          (
+            last_over_time(pooltrace_time_seconds_total[5m])
+              - last_over_time(pooltrace_time_seconds_total[1h] offset 5m) >= 0
+            or last_over_time(pooltrace_time_seconds_total[5m])
+          )
+          unless resets(pooltrace_time_seconds_total[5m]) > 0
+          or increase(pooltrace_time_seconds_total[5m])
+
+      # Seconds waited per second is the average length of a worker's queue, with no spike lost between exports.
+      # A new worker's seconds are spread over its life, taken to be a minute at least. Unless its first export
+      # is a baseline, that stands for a minute too.
+      - record: pooltrace:waiters:avg3m
+        expr: |
+          max_over_time(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[3m:5s])
+          / clamp_min(
+            max_over_time(timestamp(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"})[3m:5s])
+            - min_over_time(timestamp(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"})[3m:5s])
+            + 60 * (min_over_time(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[3m:5s]) > bool 1),
+            60
+          )
+          unless last_over_time(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[1h] offset 3m)
+          or rate(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[3m])
 
       # Every host's probe reports the same server, so servers are aggregated with max, never sum.
       - record: pooltrace:server_usable_connections:max
@@ -62,12 +103,9 @@ groups:
             {{ $labels.db_client_connection_pool_name }} in 5 minutes
           runbook_url: docs/runbook.md#pooltraceacquiretimeouts
 
-      # Seconds waited per second is the average length of the queue, with no spike lost between exports.
       - alert: PooltraceSustainedWaiters
         expr: |
-          max by (job, db_client_connection_pool_name) (
-            rate(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[3m])
-          )
+          max by (job, db_client_connection_pool_name) (pooltrace:waiters:avg3m)
           >= scalar(pooltrace:threshold:waiters_per_worker)
         for: 5m
         labels: {severity: warning}
@@ -81,11 +119,11 @@ groups:
         expr: |
           (
             sum by (job, db_client_connection_pool_name) (
-              rate(pooltrace_time_seconds_total{pooltrace_activity="pool_wait"}[5m])
+              pooltrace:time_seconds:increase5m{pooltrace_activity="pool_wait"} / 300
             )
             >= scalar(pooltrace:threshold:wait_share_min_waiters)
           )
-          / sum by (job, db_client_connection_pool_name) (rate(pooltrace_time_seconds_total[5m]))
+          / sum by (job, db_client_connection_pool_name) (pooltrace:time_seconds:increase5m / 300)
           >= scalar(pooltrace:threshold:wait_share)
         for: 10m
         labels: {severity: warning}
@@ -111,7 +149,7 @@ groups:
         expr: |
           max by (job, db_client_connection_pool_name) (
             sum by (job, instance, db_client_connection_pool_name) (pooltrace:connects:increase5m)
-            / max by (job, instance, db_client_connection_pool_name) (db_client_connection_max > 0)
+            / max by (job, instance, db_client_connection_pool_name) (max_over_time(db_client_connection_max[5m]) > 0)
           )
           >= scalar(pooltrace:threshold:connects_per_slot_in_5m)
         labels: {severity: warning}

@@ -9,11 +9,11 @@ from dashboards.promql import (
     QUEUED,
     UPKEEP,
     WAITING,
-    WINDOW,
     counted,
     highest,
     of_pools,
     per_minute,
+    per_second,
     pool_maximum,
     saturation,
     seconds,
@@ -32,7 +32,7 @@ def overview() -> list[Panel]:
         return number(title, description, "percentunit", expr, colour)
 
     def layer(legend: str, activities: str, colour: Colour) -> Series:
-        return Series(legend, f"sum(rate({seconds(activities)}[{WINDOW}]))", colour, "area")
+        return Series(legend, f"sum{per_second(seconds(activities))}", colour, "area")
 
     return [
         share(

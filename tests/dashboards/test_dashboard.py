@@ -8,7 +8,7 @@ import yaml
 
 from tests.dashboards.shipped import DASHBOARD, DASHBOARD_FILE, PANELS, ROOT, VARIABLES, targets
 
-GRAFANA_VARIABLES = {"__rate_interval", "__rate_interval_ms", "__interval", "__range", "__field", "__value"}
+GRAFANA_VARIABLES = {"__rate_interval", "__interval", "__range", "__field", "__value"}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="grafana-foundation-sdk needs Python 3.11")

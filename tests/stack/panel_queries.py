@@ -7,14 +7,14 @@ STEP_SECONDS = 15
 GRAFANA_VARIABLES = {
     "__interval": "15s",
     "__rate_interval": "1m0s",
-    "__rate_interval_ms": "60000",
+    "export_interval": "15s",
     "__range": "1800s",
 }
 ALL = {"service": ".*", "pool": ".+", "instance": ".*"}
 
 
-def interpolate(text, **filters):
-    values = GRAFANA_VARIABLES | ALL | filters
+def interpolate(text, **chosen):
+    values = GRAFANA_VARIABLES | ALL | chosen
     return re.sub(r"\$(\w+)", lambda variable: values[variable[1]], text)
 
 

@@ -26,6 +26,7 @@ class Run:
     # The last moment of the steady load, and a moment at which the incidents have reached Prometheus.
     calm: float = 0
     troubled: float = 0
+    after_cron: float = 0
     failed_traces: list = field(default_factory=list)
     waiting_traces: list = field(default_factory=list)
 
@@ -54,13 +55,13 @@ def staged_run(folder, scraped):
             env["OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"] = f"{prometheus.url}/api/v1/otlp/v1/metrics"
         run = Run(services, prometheus, jaeger, scraped)
 
-        # At the default export interval, this worker's only export is the one it makes as it exits.
-        batch = services.spawn(
-            "batch", [sys.executable, SHOP, "burst", postgres.dsn], env | {"OTEL_SERVICE_NAME": "batch"}
-        )
-        assert batch.wait(60) == 0, services.log("batch")
+        def run_job(name, env=env):
+            command = [sys.executable, SHOP, "burst", postgres.dsn]
+            job = services.spawn(name, command, env | {"OTEL_SERVICE_NAME": name})
+            assert job.wait(60) == 0, services.log(name)
 
-        env |= {
+        run_job("batch")
+        env = env | {
             "OTEL_SERVICE_NAME": "shop",
             "OTEL_METRIC_EXPORT_INTERVAL": "5000",
             "POOLTRACE_LEAK_THRESHOLD": "5s",
@@ -73,6 +74,11 @@ def staged_run(folder, scraped):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         workers = [services.spawn(f"shop-{number}", command, env, **pipes) for number in (1, 2)]
         _play(run, workers)
+        # Prometheus has by now been scraping for a whole rate window.
+        run_job("cron")
+        cron = 'db_client_connection_wait_time_seconds_count{job="cron"}'
+        eventually("the second job's export", lambda: run.instant(cron))
+        run.after_cron = time.time()
         yield run
 
 

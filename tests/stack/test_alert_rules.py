@@ -1,23 +1,16 @@
 """Each alert silent and firing under `promtool test rules`, with one export a minute."""
 
-import subprocess
 from dataclasses import dataclass, field
 
 import pytest
-import yaml
 
-from tests.dashboards.shipped import ALERTS, CONFIG
-from tests.stack.go_programs import BUILD_TIMEOUT, go_programs
+from tests.dashboards.shipped import ALERTS
+from tests.stack.go_programs import BUILD_TIMEOUT
+from tests.stack.promtool import POOL, check_with_promtool, series
 
 pytestmark = BUILD_TIMEOUT
 
-POOL = {"job": "shop", "db_client_connection_pool_name": "main"}
 SERVER = {"server_address": "db", "server_port": "5432"}
-
-
-def series(metric, values, instance="a", scope=POOL, **labels):
-    pairs = ", ".join(f'{key}="{value}"' for key, value in {**scope, "instance": instance, **labels}.items())
-    return {"series": f"{metric}{{{pairs}}}", "values": values}
 
 
 def timeouts(values, instance="a"):
@@ -80,6 +73,22 @@ CASES = [
         fires_at=13,
         summary="shop: 7 requests gave up waiting for pool main in 5 minutes",
     ),
+    Case(
+        "PooltraceAcquireTimeouts",
+        "one export after a long silence",
+        [timeouts("2 stale _x18 9 stale")],
+        silent_at=[19, 26],
+        fires_at=21,
+        summary="shop: 7 requests gave up waiting for pool main in 5 minutes",
+    ),
+    Case(
+        "PooltraceAcquireTimeouts",
+        "a counter that starts again under the same instance",
+        [timeouts("3x10 0 5x10")],
+        silent_at=[11, 18],
+        fires_at=14,
+        summary="shop: 6 requests gave up waiting for pool main in 5 minutes",
+    ),
     Case("PooltraceAcquireTimeouts", "a stray one", [timeouts("0x10 1x10")], silent_at=[11, 13]),
     Case(
         "PooltraceAcquireTimeouts",
@@ -133,6 +142,14 @@ CASES = [
         silent_at=[0, 3, 10],
         fires_at=16,
         summary="shop: pool main made 10 connect attempts per slot in 5 minutes",
+    ),
+    Case(
+        "PooltraceReconnectStorm",
+        "a worker that has already ended",
+        [connects("ok", "_x10 30 stale"), series("db_client_connection_max", "_x10 5 stale", **SERVER)],
+        silent_at=[9, 16],
+        fires_at=13,
+        summary="shop: pool main made 6 connect attempts per slot in 5 minutes",
     ),
     Case(
         "PooltraceConnectionLeak",
@@ -248,16 +265,4 @@ def test_alert(case, tmp_path):
         {"alertname": case.alert, "eval_time": f"{minute}m", "exp_alerts": alerts}
         for minute, alerts in expected.items()
     ]
-    unit_test = {
-        "rule_files": [str(CONFIG / "alerts.yaml")],
-        "evaluation_interval": "15s",
-        "tests": [{"interval": "1m", "input_series": case.inputs, "alert_rule_test": checks}],
-    }
-    (tmp_path / "test.yaml").write_text(yaml.safe_dump(unit_test))
-
-    promtool = go_programs("prometheus") / "promtool"
-    result = subprocess.run(
-        [promtool, "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True
-    )
-
-    assert result.returncode == 0, result.stdout + result.stderr
+    check_with_promtool(tmp_path, "1m", case.inputs, alert_rule_test=checks)

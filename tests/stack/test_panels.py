@@ -100,6 +100,20 @@ def test_the_incidents_show_at_their_staged_counts(run):
     assert shown("Acquire timeouts", service="batch", pool="import") == {"Acquire timeouts": 7}
 
 
+def test_a_worker_that_exported_only_once_shows_in_the_rates(run):
+    def shown(title):
+        return reading(run, title, run.after_cron, service="cron")
+
+    waited = run.value(
+        'pooltrace_time_seconds_total{job="cron", pooltrace_activity="pool_wait"}', run.after_cron
+    )
+    assert waited > 0
+    assert shown("Where callers' time goes")["waiting for a pool"] == approx(waited / 60)
+    assert shown("Timeout rate") == {"timeouts": approx(7)}
+    assert shown("Pool wait distribution")["+Inf"] == approx(8 / 60)
+    assert 0.4 < shown("Pool wait")["median"] / (waited / 7) < 2.5  # One bucket either way.
+
+
 def test_the_summed_pool_maximum_is_compared_with_the_servers_limit(run):
     shown = reading(run, "Share of the server's connection limit", run.troubled)
     (share,) = (value for legend, value in shown.items() if legend.startswith("summed pool maximum"))
@@ -114,7 +128,7 @@ def test_the_filters_offer_what_is_running_and_select_it(run):
             f"/api/v1/label/{label}/values", **{"match[]": interpolate(selector, **filters)}
         )
 
-    assert choices("service") == choices("trace_service") == ["batch", "shop"]
+    assert choices("service") == choices("trace_service") == ["batch", "cron", "shop"]
     assert {"small", "slow", "idle", "orders", "refunds"} <= set(choices("pool", service="shop"))
     first, _second = choices("instance", service="shop", pool="small")
     time_split = reading(run, "Where callers' time goes", run.calm, pool="small", instance=first)
