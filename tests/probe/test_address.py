@@ -1,3 +1,4 @@
+import sys
 from urllib.parse import quote
 
 import pytest
@@ -39,6 +40,7 @@ def test_spellings(dsn, expected):
         ("postgresql://u:hunter2", "port"),
         ("postgresql://u:hunter2@a:1,b:2/shop", "several"),
         ("host=db password='hunter2", "expected"),
+        ("host=db password=my hunter2=x", "expected"),
         ("host=" + "x" * 10**6, "longer"),
     ],
     ids=lambda value: value[:30],
@@ -47,6 +49,21 @@ def test_refusals_name_the_cause_and_not_the_password(dsn, cause):
     with pytest.raises(ProbeError, match=cause) as raised:
         parse_address(dsn)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("missing", ["psycopg.conninfo", "psycopg2.extensions"])
+def test_either_libpq_driver_reads_the_keyword_form(monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    address = parse_address(r"host=db port = 6000 password='' user=a\ b")
+    assert (address.host, address.port, address.options) == ("db", 6000, {"password": "", "user": "a b"})
+
+
+def test_without_libpq_the_keyword_form_is_refused_and_a_url_works(monkeypatch):
+    for module in ("psycopg.conninfo", "psycopg2.extensions"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ProbeError, match="write it as postgresql://"):
+        parse_address("host=db")
+    assert parse_address("postgresql://db").host == "db"
 
 
 @quick

@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from dataclasses import dataclass, field
+from importlib import import_module
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pooltrace.model.targets import Target
@@ -12,7 +14,10 @@ _SYSTEMS = {"postgresql": POSTGRESQL, "postgres": POSTGRESQL, "mysql": MYSQL, "m
 _DEFAULT_PORTS = {POSTGRESQL: "5432", MYSQL: "3306"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MAX_LENGTH = 4096
-_KEYWORD = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)+))\s*")
+_KEYWORD_PARSERS = {
+    "psycopg": ("psycopg.conninfo", "conninfo_to_dict"),
+    "psycopg2": ("psycopg2.extensions", "parse_dsn"),
+}
 _EXPECTED = "expected postgresql://user:password@host:port/database, mysql://..., or host=... user=..."
 
 
@@ -62,6 +67,7 @@ def parse_address(dsn: str) -> Address:
 
 
 def _parse_url(dsn: str) -> tuple[str, dict[str, str]]:
+    """MySQL and asyncpg come without libpq, which also takes what follows a password's @ for the host."""
     scheme, _, rest = dsn.partition("://")
     if (system := _SYSTEMS.get(scheme.lower().partition("+")[0])) is None:
         raise ProbeError(_EXPECTED)
@@ -87,11 +93,18 @@ def _parse_url(dsn: str) -> tuple[str, dict[str, str]]:
 
 
 def _parse_keywords(dsn: str) -> dict[str, str]:
-    options: dict[str, str] = {}
-    position = 0
-    while position < len(dsn) or not options:
-        if (match := _KEYWORD.match(dsn, position)) is None:
+    """By libpq itself, whose messages quote the string."""
+    for driver in sorted(_KEYWORD_PARSERS, key=lambda name: name not in sys.modules):
+        module, function = _KEYWORD_PARSERS[driver]
+        try:
+            parse = getattr(import_module(module), function)
+        except ImportError:
+            continue
+        try:
+            options: dict[str, str] = parse(dsn)
+        except Exception:
+            options = {}
+        if not options:
             raise ProbeError(_EXPECTED)
-        options[match[1].lower()] = re.sub(r"\\(.)", r"\1", match[2] or match[3] or "")
-        position = match.end()
-    return options
+        return options
+    raise ProbeError("only psycopg and psycopg2 read host=... user=...; write it as postgresql://...")
