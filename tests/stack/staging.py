@@ -93,6 +93,7 @@ def _play(run, workers):
         return time.time()
 
     refunds = '{job="shop", db_client_connection_pool_name="refunds"}'
+    until("a full rate window of scrapes", 'up{job="pooltrace"} offset 1m == 1')
     run.calm = until(
         "a full rate window from both workers", f"count(pooltrace_used_peak{refunds} offset 1m) == 2"
     )
