@@ -4,7 +4,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: help demo test lint bench bench-extras test-oldest test-agents test-stack test-upstream mysqlclient constraints dashboard
+.PHONY: help demo test lint bench bench-extras test-oldest test-newest test-free-threaded test-agents test-stack test-upstream mysqlclient constraints dashboard
 
 help:
 	@echo "make demo           run a small application into pool exhaustion and show the report"
@@ -13,6 +13,8 @@ help:
 	@echo "make bench          measure the agent's cost; ARGS=--all runs the whole matrix"
 	@echo "make bench-extras   add ddtrace and mysqlclient to that matrix"
 	@echo "make test-oldest    run the contract on the oldest Python, SDK and libraries that we claim"
+	@echo "make test-newest    run the contract on the newest Python"
+	@echo "make test-free-threaded  check that counts are exact without the GIL"
 	@echo "make test-agents    run beside the real ddtrace, logfire and sentry-sdk"
 	@echo "make test-stack     test the Collector, Prometheus and Grafana configuration"
 	@echo "make test-upstream  run the libraries' own test suites under the agent"
@@ -26,7 +28,7 @@ demo: .venv-demo/.installed
 	@.venv-demo/bin/pooltrace demo $(ARGS)
 
 test: .venv/.installed
-	$(inside) pytest --ignore=tests/agents --ignore=tests/stack --ignore=tests/upstream $(ARGS)
+	$(inside) pytest --ignore=tests/agents --ignore=tests/free_threaded --ignore=tests/stack --ignore=tests/upstream $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -36,8 +38,11 @@ lint: .venv/.installed
 bench: .venv-bench/.installed
 	$(inside) benchmarks $(ARGS)
 
-test-oldest: .venv-oldest/.installed
+test-oldest test-newest: test-%: .venv-%/.installed
 	$(inside) pytest tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
+
+test-free-threaded: .venv/.installed .venv-free-threaded/.installed
+	FREE_THREADED_PYTHON="$$PWD/.venv-free-threaded/bin/python" $(inside) pytest tests/free_threaded $(ARGS)
 
 test-agents: .venv-agents/.installed
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(inside) pytest -p timeout -p xdist tests/agents $(ARGS)
@@ -65,21 +70,36 @@ constraints: .venv/.installed
 	$(pin) --group agents --output-file constraints-agents.txt
 	$(pin) --group bench --group ddtrace --output-file benchmarks/constraints.txt
 
-# Python 3.10 comes from PATH, or else from conda-forge.
-conda_python = from pooltrace.throwaway.conda import conda_programs; print(conda_programs("python=3.10") / "python")
+# Another Python comes from PATH, or else from conda-forge: $(call other_python,command,conda package)
+other_python = "$$($(1) -c 'import sys; print(sys.executable)' 2>/dev/null \
+	|| echo "$$(.venv/bin/python -m tests.support.conda_folder $(2))/python")"
+uv_install = .venv/bin/uv pip install --quiet --python $(@D) --constraint $(pins)
 
-.venv-oldest/.installed: .venv/.installed constraints-oldest.txt
+.venv-oldest/.installed: python = $(call other_python,python3.10,python=3.10)
+.venv-oldest/.installed: pins = constraints-oldest.txt
+.venv-oldest/.installed: constraints-oldest.txt
+.venv-newest/.installed: python = $(call other_python,python3.15,python=3.15)
+
+.venv-oldest/.installed .venv-newest/.installed: .venv/.installed
 	@echo "Installing into $(@D)"
-	@.venv/bin/uv venv --quiet --clear $(@D) --python \
-		"$$(python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null || .venv/bin/python -c '$(conda_python)')"
-	@.venv/bin/uv pip install --quiet --python $(@D) --constraint constraints-oldest.txt --editable '.[demo]' \
+	@.venv/bin/uv venv --quiet --clear $(@D) --python $(python)
+	@$(uv_install) --editable '.[demo]' \
 		--group test $$(.venv/bin/python -c 'import MySQLdb' 2>/dev/null && echo --group mysqlclient)
+	@touch $@
+
+# grpcio and psycopg-binary have no free-threaded wheels, so this has the HTTP exporter and the system's libpq.
+.venv-free-threaded/.installed: .venv/.installed
+	@echo "Installing into $(@D)"
+	@.venv/bin/uv venv --quiet --clear $(@D) --python $(call other_python,python3.14t,python-freethreading=3.14)
+	@$(uv_install) --group free-threaded
+	@$(uv_install) --no-deps --editable .
 	@touch $@
 
 pins = constraints.txt
 install = pip install --quiet --disable-pip-version-check --constraint $(pins)
 
 .venv/.installed: groups = --group test --group lint
+.venv/.installed: pins = constraints.txt
 .venv-agents/.installed: groups = --group agents
 .venv-agents/.installed: pins = constraints-agents.txt
 .venv-bench/.installed: groups = --group bench
