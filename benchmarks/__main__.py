@@ -16,8 +16,8 @@ from benchmarks.cases import BREAKDOWNS, HEADLINE, MATRIX
 from benchmarks.measuring import added_cpu, added_cpu_by_part
 from benchmarks.stacks import STACKS
 from benchmarks.workloads import SCHEMA
-from pooltrace.throwaway.mysql import throwaway_mysql
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
+from tests.support.mysql import throwaway_mysql
 
 
 def start_server(kind, stack):

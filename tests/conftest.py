@@ -3,10 +3,10 @@ from shutil import which
 
 import pytest
 
-from pooltrace.throwaway.mysql import throwaway_mysql
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 from tests.support.agent import running_agent
 from tests.support.browser import find_browser
+from tests.support.mysql import throwaway_mysql
 from tests.support.pgbouncer import find_pgbouncer
 from tests.support.receiver import Receiver
 

@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "instrumentation/pooltrace"
 BASICS = {"__version__", "faults", "settings", "worker", "realtime", "durations"}
 MAY_IMPORT = {
     "sql": set(),
-    "throwaway": set(),
+    "demo": set(),
     "telemetry": BASICS,
     "model": BASICS | {"sql", "telemetry"},
     "hooks": BASICS | {"sql", "model", "telemetry"},

@@ -1,8 +1,10 @@
 """The package, installed outside the checkout in the ways that users install it."""
 
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,25 @@ def git_url(source):
 
 def editable(source):
     return ["--editable", source]
+
+
+@pytest.mark.timeout(600)
+def test_the_wheel_holds_what_users_run_and_nothing_else(source):
+    (built,) = wheel(source)
+    with zipfile.ZipFile(built) as archive:
+        held = {name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name}
+
+    startup = {"pooltrace_startup.py", "zz_pooltrace.pth", "zz_pooltrace.start"}
+    assert {name for name in held if not name.startswith("pooltrace/")} == startup
+    package = (path for path in (source / "instrumentation/pooltrace").rglob("*") if path.is_file())
+    expected = {
+        str(path.relative_to(source / "instrumentation")) for path in package if path.suffix != ".pyc"
+    }
+    assert held.keys() - startup == expected >= {"pooltrace/py.typed", "pooltrace/demo/shop.py"}
+    # The demo starts PostgreSQL. Only the tests start MySQL.
+    assert {name.split("/")[1] for name, text in held.items() if b"initdb" in text} == {"demo"}
+    for_tests = re.compile(rb"mysqld\b|^\s*(from|import) (tests|benchmarks|pytest)\b", re.MULTILINE)
+    assert [name for name, text in held.items() if for_tests.search(text)] == []
 
 
 @pytest.mark.timeout(600)

@@ -8,8 +8,8 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from pooltrace.throwaway.server import free_port
-from pooltrace.throwaway.workspace import Workspace
+from pooltrace.demo.throwaway.server import free_port
+from pooltrace.demo.throwaway.workspace import Workspace
 from tests.contract.test_contract import errors, fails, on_stacks
 from tests.contract.test_database_faults import rival
 from tests.support.agent import wait_until

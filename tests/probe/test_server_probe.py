@@ -13,6 +13,7 @@ import pytest
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from pooltrace import agent as pooltrace_agent
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 from pooltrace.diagnosis.probe import drivers, server_probe
 from pooltrace.diagnosis.probe.address import parse_address
 from pooltrace.diagnosis.probe.sampler import Sampler
@@ -20,7 +21,6 @@ from pooltrace.model.accounts import account_for
 from pooltrace.model.sessions import sessions
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.instance import pipeline
-from pooltrace.throwaway.postgres import throwaway_postgres
 from tests.probe.clients import backend_id, connect, run
 from tests.support.agent import running_agent, wait_until
 

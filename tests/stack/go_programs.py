@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from pooltrace.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.conda import conda_programs
 
 TOOLS = Path(__file__).parent / "tools"
 

@@ -11,7 +11,7 @@ from urllib.request import urlopen
 
 import yaml
 
-from pooltrace.throwaway.server import free_port
+from pooltrace.demo.throwaway.server import free_port
 from tests.dashboards.shipped import CONFIG
 from tests.stack.go_programs import go_programs
 

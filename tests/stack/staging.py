@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 from tests.stack.services import Api, Services, eventually
 
 SHOP = Path(__file__).with_name("shop.py")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pooltrace.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.conda import conda_programs
 from tests.dashboards.shipped import CONFIG, ROOT
 from tests.stack.go_programs import BUILD_TIMEOUT, TOOLS
 

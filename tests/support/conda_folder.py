@@ -2,7 +2,7 @@
 
 import sys
 
-from pooltrace.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.conda import conda_programs
 
 if __name__ == "__main__":
     print(conda_programs(*sys.argv[1:]))

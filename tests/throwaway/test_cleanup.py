@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 
 OWNER = """
 import os, signal, sys
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with throwaway_postgres() as server:

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pooltrace.throwaway.conda import conda_programs
-from pooltrace.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.errors import ThrowawayError
 
 
 @pytest.fixture(autouse=True)

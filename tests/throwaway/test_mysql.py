@@ -5,7 +5,7 @@ import aiomysql
 import pymysql
 import pytest
 
-from pooltrace.throwaway.mysql import throwaway_mysql
+from tests.support.mysql import throwaway_mysql
 
 
 def login(server):

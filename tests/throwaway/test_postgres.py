@@ -6,10 +6,10 @@ import tempfile
 import psycopg
 import pytest
 
-from pooltrace.throwaway import postgres as postgres_module
-from pooltrace.throwaway import server as server_module
-from pooltrace.throwaway.errors import ThrowawayError
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway import postgres as postgres_module
+from pooltrace.demo.throwaway import server as server_module
+from pooltrace.demo.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
 
 
 def ask(server, query):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.metadata import version
 
-from pooltrace.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway.errors import ThrowawayError
 from tests.upstream.comparison import compare, records_of
 from tests.upstream.runs import stopping
 from tests.upstream.sources import DownloadError, archive_of

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import psycopg
 import pymysql
 
-from pooltrace.throwaway.mysql import throwaway_mysql
-from pooltrace.throwaway.postgres import throwaway_postgres
+from pooltrace.demo.throwaway.postgres import throwaway_postgres
+from tests.support.mysql import throwaway_mysql
 
 PYTEST = ["-m", "pytest", "-p", "upstream_pytest", "-p", "pytest_timeout", "--timeout=60", "--maxfail=0"]
 

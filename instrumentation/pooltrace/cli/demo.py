@@ -72,12 +72,12 @@ def _stage(name: str, args: argparse.Namespace) -> Observed:
         raise CommandError(_NEEDS_EXTRA)
     try:
         from pooltrace.cli.demo_server import check_reachable
-        from pooltrace.throwaway.errors import ThrowawayError
+        from pooltrace.demo.throwaway.errors import ThrowawayError
 
         if args.dsn is not None:
             check_reachable(args.dsn)
             return _run_shop(name, args.dsn, args.keep_running)
-        from pooltrace.throwaway.postgres import throwaway_postgres
+        from pooltrace.demo.throwaway.postgres import throwaway_postgres
     except ImportError:
         raise CommandError(_NEEDS_EXTRA) from None
     _say("Starting a throwaway PostgreSQL.")

@@ -1,1 +1,1 @@
-"""An ordinary application for `pooltrace demo` to watch. It knows nothing of the agent."""
+"""What `pooltrace demo` watches: an ordinary application and its database. Neither knows of the agent."""

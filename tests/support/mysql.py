@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from pooltrace.throwaway.conda import conda_programs
-from pooltrace.throwaway.server import Server, running
-from pooltrace.throwaway.workspace import Command, output_of
+from pooltrace.demo.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.server import Server, running
+from pooltrace.demo.throwaway.workspace import Command, output_of
 
 # A `loose` option is ignored by a server that does not know it.
 _DEFAULTS = {

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pooltrace.throwaway.conda import conda_programs
-from pooltrace.throwaway.server import Server, running
-from pooltrace.throwaway.workspace import Command, output_of
+from pooltrace.demo.throwaway.conda import conda_programs
+from pooltrace.demo.throwaway.server import Server, running
+from pooltrace.demo.throwaway.workspace import Command, output_of
 
 _DEFAULTS = {"fsync": "off", "max_prepared_transactions": 16}
 

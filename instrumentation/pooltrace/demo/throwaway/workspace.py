@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pooltrace.throwaway import watchdog
-from pooltrace.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway import watchdog
+from pooltrace.demo.throwaway.errors import ThrowawayError
 
 Command = Sequence[str | Path]
 

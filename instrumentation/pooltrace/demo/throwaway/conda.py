@@ -9,7 +9,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from pooltrace.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway.errors import ThrowawayError
 
 
 def conda_programs(*specs: str) -> Path:
@@ -22,7 +22,7 @@ def conda_programs(*specs: str) -> Path:
         print(f"Installing {wanted} from conda-forge into {prefix} (once)", file=sys.stderr, flush=True)
         # A process of its own keeps the installer's threads, event loop and umask away from the caller.
         installer = subprocess.run(
-            [sys.executable, "-m", "pooltrace.throwaway.conda_installer", prefix, *specs],
+            [sys.executable, "-m", "pooltrace.demo.throwaway.conda_installer", prefix, *specs],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
-from pooltrace.throwaway.errors import ThrowawayError
-from pooltrace.throwaway.workspace import PATIENCE_SECONDS, Command, Workspace
+from pooltrace.demo.throwaway.errors import ThrowawayError
+from pooltrace.demo.throwaway.workspace import PATIENCE_SECONDS, Command, Workspace
 
 _PORT_ATTEMPTS = 3
 

@@ -1,1 +1,0 @@
-"""Throwaway database servers on loopback, for the demo, the tests and the benchmarks."""
