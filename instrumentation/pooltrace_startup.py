@@ -14,22 +14,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# The module whose import brings a database library in, and our module under `hooks` for it.
-DATABASE_HOOKS = {
-    "psycopg": "psycopg",
-    "psycopg_pool": "psycopg_pool",
-    "psycopg2": "psycopg2",
-    "psycopg2.pool": "psycopg2_pool",
-    "asyncpg": "asyncpg",
-    "pymysql": "pymysql",
-    "MySQLdb": "mysqlclient",
-    "aiomysql": "aiomysql",
-    "sqlalchemy": "sqlalchemy",
-    "django.db.backends.base.base": "django",
-}
+# A file of `pooltrace.integrations` whose name is this and a package's declares the hooks for that package.
+DECLARING = "on_"
 
 FIRST_PID = os.getpid()
 
+_NO_DATABASES = ("common", "concurrency", "__pycache__")
 _ON = ("1", "true", "yes", "on", "y", "t")
 _OFF = ("0", "false", "no", "off", "n", "f")
 _warned_of_switch = False
@@ -52,22 +42,52 @@ def start() -> None:
     """Switch the agent on if the environment says so. Python may call this twice."""
     disabled = os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").lower().split(",")
     if switch() and "pooltrace" not in map(str.strip, disabled):
-        for module in DATABASE_HOOKS:
-            when_imported(module, _load_agent)
+        _guarded(_watch_packages)
 
 
-def _load_agent(_module: str) -> None:
+def database_packages() -> "dict[str, str]":
+    """Each with the module that declares it. The files' names say so, which spares importing them."""
+    root = os.path.join(os.path.dirname(__file__), "pooltrace", "integrations")
+    paths = os.listdir(root)
+    for folder in [each for each in paths if "." not in each and each not in _NO_DATABASES]:
+        paths += [f"{folder}.{file}" for file in os.listdir(f"{root}/{folder}")]
+    modules = [path[:-3] for path in paths if path.endswith(".py")]
+    named = {module.rpartition(".")[2]: f"pooltrace.integrations.{module}" for module in modules}
+    return {name[len(DECLARING) :]: module for name, module in named.items() if name.startswith(DECLARING)}
+
+
+def _watch_packages() -> None:
+    packages = database_packages()
+    for package in packages:
+        when_imported(package, lambda imported: _guarded(_watch_modules, packages[imported]), replace=False)
+
+
+def _watch_modules(declaring: str) -> None:
+    """Most are the package itself, but Django is often imported without its databases."""
+    from pooltrace.integrations.integration import declared_in
+
+    for integration in declared_in(declaring):
+        when_imported(integration.module, lambda _: _guarded(_load_agent), replace=False)
+
+
+def _load_agent() -> None:
+    from pooltrace import agent
+
+    agent.activate_once()
+
+
+def _guarded(step: "Callable[..., None]", *arguments: str) -> None:
     try:
-        from pooltrace import agent
-
-        agent.activate_once()
+        step(*arguments)
     except Exception as error:  # A broken installation must not fail the application's import.
         forget_imports()
         print(f"pooltrace: not started: {type(error).__name__}: {error}", file=sys.stderr)
 
 
-def when_imported(module: str, callback: "Callable[[str], None]") -> None:
-    """Call back once `module` has been imported, at once if it has. Replaces an earlier callback."""
+def when_imported(module: str, callback: "Callable[[str], None]", replace: bool = True) -> None:
+    """Call back once `module` has been imported, at once if it has. A module has one callback."""
+    if not replace and module in _watcher.callbacks:
+        return
     # One library may import another, and so bring the agent in while it is only half there itself.
     if sys.modules.get(module) is not None and module not in _watcher.loading:
         _watcher.callbacks.pop(module, None)

@@ -1,4 +1,4 @@
-"""Data goes one way, hooks → model → telemetry, and imports follow it."""
+"""Data goes one way, integrations → model → telemetry, and imports follow it."""
 
 import ast
 import sys
@@ -13,7 +13,8 @@ MAY_IMPORT = {
     "demo": set(),
     "telemetry": BASICS,
     "model": BASICS | {"sql", "telemetry"},
-    "hooks": BASICS | {"sql", "model", "telemetry"},
+    "patching": {"faults"},
+    "integrations": BASICS | {"patching", "sql", "model", "telemetry"},
     "diagnosis": BASICS | {"sql", "model", "telemetry"},
 }
 
@@ -37,3 +38,8 @@ def test_the_model_knows_no_driver_and_no_sdk():
     allowed = {*sys.stdlib_module_names, "pooltrace", "opentelemetry"}
     outside = [each for each in imports("model") if each[1].split(".")[0] not in allowed or ".sdk" in each[1]]
     assert outside == []
+
+
+def test_patching_knows_no_library():
+    allowed = {*sys.stdlib_module_names, "pooltrace", "wrapt"}
+    assert [each for each in imports("patching") if each[1].split(".")[0] not in allowed] == []

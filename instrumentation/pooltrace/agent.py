@@ -12,21 +12,14 @@ import pooltrace_startup
 from pooltrace import faults, pool_workers, settings
 from pooltrace.exits import Exits
 from pooltrace.faults import guarded
-from pooltrace.hooks.patching import unpatch_all
+from pooltrace.integrations import registry
+from pooltrace.integrations.integration import Integration
 from pooltrace.model import executors, loops, readings, upkeep
 from pooltrace.model.accounts import all_accounts
 from pooltrace.telemetry import catalogue
 from pooltrace.telemetry.instance import pipeline
 from pooltrace.telemetry.pipeline import preload
 from pooltrace.worker import Worker, end_inherited_workers
-
-# Like `DATABASE_HOOKS`, but importing one of these does not load the agent.
-QUEUE_HOOKS = {
-    "asyncio": "event_loops",
-    "concurrent.futures.thread": "thread_pools",
-    "anyio._backends._asyncio": "anyio",
-    "asgiref.sync": "asgiref",
-}
 
 _FAILURES = {
     metric.name
@@ -38,8 +31,6 @@ _FAILURES = {
     )
 }
 
-hooked: dict[str, str | None] = {}  # By library: None, or why it was skipped.
-
 _active = False
 _upkeep: Worker | None = None
 _probe: Any = None  # With POOLTRACE_SERVER_DSN.
@@ -48,10 +39,6 @@ _recorder: Any = None  # Under `pooltrace run`.
 
 def is_active() -> bool:
     return _active
-
-
-def all_hooks() -> dict[str, str]:
-    return pooltrace_startup.DATABASE_HOOKS | QUEUE_HOOKS
 
 
 def activate_once() -> None:
@@ -73,8 +60,7 @@ def activate(tracer_provider: Any = None, meter_provider: Any = None) -> None:
             return
     _active = True
     pipeline.open(tracer_provider, meter_provider)
-    for library in all_hooks():
-        pooltrace_startup.when_imported(library, _hook)
+    registry.install_on_import(_after_hooking)
     _exits.watch_servers()
 
 
@@ -83,8 +69,7 @@ def deactivate() -> None:
     pooltrace_startup.forget_imports()
     if _active:
         _active = False
-        unpatch_all()
-        hooked.clear()
+        registry.uninstall_all()
         _close_pipeline()
         _forget(keep_counters=True)
 
@@ -107,16 +92,10 @@ def _stop_threads() -> None:
             running.stop()
 
 
-def _hook(library: str) -> None:
-    try:
-        import_module(f"pooltrace.hooks.{all_hooks()[library]}").install()
-        hooked[library] = None
-        # Otherwise it waits for the first use: the SDK imports ssl, which gevent must be the first to patch.
-        if library in pooltrace_startup.DATABASE_HOOKS and "ssl" in sys.modules:
-            preload()
-    except Exception as error:
-        hooked[library] = f"{type(error).__name__}: {error}"
-        faults.warn_once("pooltrace cannot hook this version of %s: %s", library, hooked[library])
+def _after_hooking(integration: Integration) -> None:
+    # Otherwise it waits for the first use: the SDK imports ssl, which gevent must be the first to patch.
+    if integration.is_database and "ssl" in sys.modules:
+        guarded(preload)
 
 
 def _on_first_use() -> None:

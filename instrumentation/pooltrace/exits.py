@@ -14,7 +14,7 @@ from typing import Any
 import pooltrace_startup
 from pooltrace import greenlets, pool_workers
 from pooltrace.faults import guarded
-from pooltrace.hooks.patching import around, before
+from pooltrace.patching import around, before
 from pooltrace.telemetry.flushing import EXIT_WAIT
 from pooltrace.telemetry.instance import pipeline
 from pooltrace.worker import Worker

@@ -110,7 +110,7 @@ def test_everything_wrong_at_once(postgres, tmp_path):
         "note start-up file not in site-packages",
         "PROBLEM POOLTRACE_ENABLED not understood",
         "skipped: it cannot be imported: ImportError: half installed",
-        f"PROBLEM asgiref {version('asgiref')} skipped: MissingSeam: it does not recognise",
+        f"PROBLEM asgiref {version('asgiref')} skipped: it does not recognise",
         "does not recognise ConnectionPool._connect",
         "unknown setting 'POOLTRACE_\\x1b[2J'",
         "the login was refused",

@@ -7,7 +7,7 @@ import weakref
 import asyncpg
 import pytest
 
-from pooltrace.hooks.asyncpg_connections import target_of
+from pooltrace.integrations.asyncpg.connections import target_of
 from pooltrace.model.targets import Target
 from tests.contract.databases import CANARY, PASSWORD
 from tests.drivers.loops import in_loop, until

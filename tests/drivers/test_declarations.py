@@ -10,9 +10,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pooltrace.hooks import registry
+import pooltrace_startup
+from pooltrace.integrations import registry
+from pooltrace.integrations.integration import declared_in
 
 FOLDER = Path(registry.__file__).parent
+PLACES = sorted(path for path in FOLDER.iterdir() if not path.name.startswith("__"))
 INTEGRATIONS = registry.integrations().values()
 # Documented in spite of the underscore, the model's own, and the official instrumentors' own.
 NOT_A_LIBRARYS = {"_getframe", "_replace", "_thread", "_owner", "_instance"}
@@ -46,12 +49,28 @@ def test_the_search_finds_each_way_of_using_a_name():
     assert private_names_in(source) == {"_b", "_c", "_d", "_f", "_g", "_i"}
 
 
-def test_every_private_name_is_declared():
-    files = [path for path in FOLDER.glob("*.py") if not path.name.startswith(("on_", "compiled"))]
-    used = {name for path in files for name in private_names_in(path.read_text())}
-    assert used - declared_by(INTEGRATIONS) == set()
-    assert declared_by(INTEGRATIONS) - used <= {
-        part for each in INTEGRATIONS for part in each.module.split(".")
+def used_in(files):
+    return {name for path in files for name in private_names_in(path.read_text())}
+
+
+@pytest.mark.parametrize("place", PLACES, ids=lambda place: place.name)
+def test_every_private_name_is_declared(place):
+    files = list(place.glob("*.py")) if place.is_dir() else [place]
+    modules = (".".join(path.relative_to(FOLDER).with_suffix("").parts) for path in files)
+    own = [
+        each
+        for module in modules
+        if "on_" in module
+        for each in declared_in(f"{registry.__package__}.{module}")
+    ]
+    # Django tells its own pools by a name of psycopg_pool's, and shared code uses those of several libraries.
+    others = {"django": [registry.integrations()["psycopg_pool"]], "common": INTEGRATIONS}.get(place.name, [])
+    assert used_in(files) - declared_by([*own, *others]) == set()
+
+
+def test_start_up_finds_every_database_library():
+    assert set(pooltrace_startup.database_packages()) == {
+        each.package for each in INTEGRATIONS if each.is_database
     }
 
 

@@ -117,7 +117,7 @@ def test_beside_the_official_instrumentor(driver, ours_first, run, receiver):
 def test_the_hooks_import_nothing_that_gevent_has_to_patch_first(driver, run):
     module = {"psycopg2": "psycopg2.pool", "mysqlclient": "MySQLdb"}.get(driver, driver)
     program = f"import sys, {module}\nprint(sorted({{'ssl', 'asyncio', 'wrapt'}} & set(sys.modules)))\n"
-    hooked = f"{program}assert 'pooltrace.hooks.{driver}' in sys.modules"
+    hooked = f"{program}assert sys.modules['pooltrace.integrations.registry'].is_hooked({module!r})"
     assert run(hooked, POOLTRACE_ENABLED="true").stdout == run(program).stdout
 
 

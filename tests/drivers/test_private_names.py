@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from pooltrace.hooks.registry import integrations
+from pooltrace.integrations.registry import integrations
 from tests.drivers.every_stack import (
     AVAILABLE,
     SLEEP,

@@ -14,17 +14,17 @@ import psycopg
 import psycopg_pool
 import pytest
 
-from pooltrace import agent as pooltrace_agent
-from pooltrace.hooks import patches
+from pooltrace.integrations import registry
+from pooltrace.patching import patches
 
 CHECKS = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 def test_every_patched_function_reads_the_same(agent):
-    for library in pooltrace_agent.all_hooks():
+    for library in registry.integrations():
         if find_spec(library.partition(".")[0]):
             import_module(library)
-    assert set(pooltrace_agent.hooked.values()) == {None}
+    assert set(registry.outcomes.values()) == {None}
 
     def looks(function):
         function = getattr(function, "__func__", function)

@@ -20,8 +20,8 @@ import pooltrace_startup
 from pooltrace import __version__, agent, faults, settings
 from pooltrace.cli.endpoints import try_endpoints
 from pooltrace.cli.terminal import printable
-from pooltrace.hooks.integration import Integration
-from pooltrace.hooks.registry import integrations
+from pooltrace.integrations.integration import Integration
+from pooltrace.integrations.registry import integrations, outcomes
 from pooltrace.telemetry.instance import pipeline
 from pooltrace.telemetry.standalone.environment import Signal
 
@@ -143,7 +143,7 @@ def _try_hooks(title: str, modules: list[str]) -> Line:
         except Exception as error:
             reason = str(error).partition("\n")[0]
             return Line(PROBLEM, title, f"skipped: it cannot be imported: {type(error).__name__}: {reason}")
-        if why := agent.hooked.get(module, "the agent is off"):
+        if why := outcomes.get(module, "the agent is off"):
             return Line(PROBLEM if agent.is_active() else NOTE, title, f"skipped: {why}")
     return Line(OK, title, "hooked")
 

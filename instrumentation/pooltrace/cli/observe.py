@@ -109,7 +109,7 @@ def observe(command: Sequence[str], environment: Mapping[str, str]) -> Observed:
 
 
 def _remark(report: "Report", folder: Path, environment: Mapping[str, str]) -> str | None:
-    from pooltrace_startup import DATABASE_HOOKS
+    from pooltrace.integrations.registry import integrations
 
     if report["pools"]:
         faults = report["agent_faults"]
@@ -127,5 +127,7 @@ def _remark(report: "Report", folder: Path, environment: Mapping[str, str]) -> s
         return "no process loaded the agent: the command must start Python, and pass on its environment"
     if "pooltrace" in environment.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").lower():
         return "nothing was recorded: OTEL_PYTHON_DISABLED_INSTRUMENTATIONS keeps the agent off"
-    libraries = ", ".join(sorted({module.partition(".")[0] for module in DATABASE_HOOKS}, key=str.lower))
+    libraries = ", ".join(
+        sorted({each.package for each in integrations().values() if each.is_database}, key=str.lower)
+    )
     return f"the agent was on, but no database was used through a library it knows ({libraries})"

@@ -1,1 +1,1 @@
-"""The only code that knows a library. Each library's module has an `install()` that patches its classes."""
+"""Only `pool_workers` still imports from here."""

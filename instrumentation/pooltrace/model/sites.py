@@ -9,11 +9,16 @@ from pooltrace.model.targets import exportable
 from pooltrace.telemetry import names
 from pooltrace.telemetry.records import Value
 
-_PASSED_THROUGH = {
-    *("pooltrace", "wrapt", "opentelemetry", "sentry_sdk", "ddtrace"),
-    *("psycopg", "psycopg_pool", "psycopg2", "asyncpg", "pymysql", "MySQLdb", "aiomysql"),
-    *("sqlalchemy", "sqlmodel", "flask_sqlalchemy", "django", "rest_framework"),
-    *("asgiref", "anyio", "starlette", "fastapi", "greenlet", "gevent"),
+# The registry adds the packages that the integrations declare.
+passed_through = {
+    "pooltrace",
+    "wrapt",
+    "opentelemetry",
+    "sentry_sdk",
+    "ddtrace",
+    "logfire",
+    "greenlet",
+    "gevent",
 }
 # Beyond an event loop or a request's dispatcher lies only the line that started it, or the web server.
 _DISPATCHERS = {
@@ -87,7 +92,7 @@ def site_among(frames: list[FrameType]) -> Site | None:
 def _role_of(frame: FrameType) -> int:
     path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
     standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path
-    role = _LIBRARY if standard or module.partition(".")[0] in _PASSED_THROUGH else _APPLICATION
+    role = _LIBRARY if standard or module.partition(".")[0] in passed_through else _APPLICATION
     if module in _DISPATCHERS:
         role = _END
     # Generated code shares names such as "<string>" among its authors.

@@ -1,0 +1,1 @@
+"""asyncpg and its pool."""

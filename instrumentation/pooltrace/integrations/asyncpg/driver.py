@@ -1,0 +1,201 @@
+"""asyncpg: connections, prepared statements, cursors and COPY. Its pool is in `pool`."""
+
+import inspect
+import sys
+from operator import attrgetter
+from typing import Any
+
+import asyncpg  # type: ignore[import-untyped]
+
+from pooltrace.integrations.asyncpg import pool
+from pooltrace.integrations.asyncpg.connections import hook_connects, new_session, state_after
+from pooltrace.integrations.common import other_instrumentors
+from pooltrace.integrations.common.composed_sql import text_of
+from pooltrace.integrations.common.hooking import Begin, around, before
+from pooltrace.model import waits
+from pooltrace.model.activities import IDLE, IN_TRANSACTION
+from pooltrace.model.reads import InferringReader, Read, received
+from pooltrace.model.sessions import Call, Session, sessions
+from pooltrace.model.statements import Statement
+from pooltrace.sql.describe import Effect
+
+_OFFICIAL = "opentelemetry.instrumentation.asyncpg"
+_modules = sys.modules
+
+
+def _available(connection: Any) -> Session | None:
+    """None for housekeeping, and for the queries that asyncpg runs inside a call that is timed already."""
+    session = sessions.get(id(connection)) or new_session(connection)
+    return None if session.muted or session.calls else session
+
+
+def _statement(session: Session, query: Any) -> Statement:
+    return _beside_official(session.book.statement(query if type(query) is str else text_of(query)))
+
+
+def _beside_official(statement: Statement) -> Statement:
+    covered = _OFFICIAL in _modules and other_instrumentors.is_on(_OFFICIAL, "AsyncPGInstrumentor")
+    return other_instrumentors.covered_by("asyncpg", statement) if covered else statement
+
+
+def _begin_execute(connection: Any, query: Any) -> Call | None:
+    session = sessions.get(id(connection)) or new_session(connection)
+    if session.muted or session.calls:
+        return None
+    statement = session.book.statement(query if type(query) is str else text_of(query))
+    return session.begin(_beside_official(statement) if _OFFICIAL in _modules else statement)
+
+
+def _end(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
+    if error is None and (protocol := connection._protocol) is not None:
+        call[0].end(call, IN_TRANSACTION if protocol.is_in_transaction() else IDLE, None)
+    else:
+        call[0].end(call, state_after(connection, error), error)
+
+
+def _end_execute(call: Call, connection: Any, status: Any, error: BaseException | None) -> None:
+    # After a cancellation only the server knows whether the transaction was aborted.
+    if status == "ROLLBACK" and call[1].effect is Effect.COMMIT:
+        call = call[0], call[1].rolled_back, call[2], call[3]
+    _end(call, connection, None, error)
+
+
+def _end_fetch(call: Call, connection: Any, rows: Any, error: BaseException | None) -> None:
+    _end(call, connection, None, error)
+    if type(rows) is list:
+        received(call, len(rows))
+
+
+def _batch(session: Session, query: Any, args: Any) -> Statement:
+    return session.book.statement(text_of(query)).as_batch(len(args) if type(args) in (list, tuple) else None)
+
+
+def _begin_executemany(connection: Any, command: Any, args: Any) -> Call | None:
+    session = _available(connection)
+    return None if session is None else session.begin(_beside_official(_batch(session, command, args)))
+
+
+def _begin_fetchmany(connection: Any, query: Any, args: Any) -> Call | None:
+    session = _available(connection)
+    return None if session is None else session.begin(_batch(session, query, args))
+
+
+def _begin_copy(connection: Any, sql: str) -> Call | None:
+    session = _available(connection)
+    return None if session is None else session.begin(session.book.statement(sql))
+
+
+def _copying_table(direction: str) -> Begin:
+    def begin(connection: Any, table_name: Any, schema_name: Any) -> Call | None:
+        names = (str(name).replace('"', '""') for name in (schema_name, table_name) if name)
+        return _begin_copy(connection, 'COPY "{}" {}'.format('"."'.join(names), direction))
+
+    return begin
+
+
+_COPIES: dict[str, Begin] = {
+    "copy_from_query": lambda connection, query: _begin_copy(connection, f"COPY ({query}) TO STDOUT"),
+    "copy_from_table": _copying_table("TO STDOUT"),
+    "copy_to_table": _copying_table("FROM STDIN"),
+    "copy_records_to_table": _copying_table("FROM STDIN"),
+}
+
+
+def _begin_preparation(connection: Any, query: Any, named: Any, use_cache: bool) -> Call | None:
+    if use_cache and not named:  # Part of a fetch.
+        return None
+    session = _available(connection)
+    return None if session is None else session.begin(_statement(session, query))
+
+
+def _end_preparation(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
+    if error is not None:  # The official instrumentor does not see this call.
+        call = call[0], call[1].with_span, call[2], call[3]
+    waits.end_preparation(call, state_after(connection, error), error)
+
+
+def _begin_prepared(prepared: Any) -> Call | None:
+    session = _available(prepared._connection)
+    return None if session is None else waits.begin_prepared(session, _statement(session, prepared._query))
+
+
+def _begin_prepared_batch(prepared: Any, executor: Any) -> Call | None:
+    if (session := _available(prepared._connection)) is None:
+        return None
+    args = inspect.getclosurevars(executor).nonlocals.get("args")
+    return session.begin(_beside_official(_batch(session, prepared._query, args)))
+
+
+def _end_prepared(call: Call, prepared: Any, rows: Any, error: BaseException | None) -> None:
+    _end(call, prepared._connection, None, error)
+    # SQLAlchemy runs every statement through `fetch`, whether it has a result or not.
+    if rows or (error is None and prepared._last_status == b"SELECT 0"):
+        received(call, len(rows))
+
+
+class _Portal:
+    """Stands for a cursor, which cannot be weakly referenced."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+
+_portals: dict[int, _Portal] = {}  # By the id of the cursor.
+_reader = InferringReader(attrgetter("connection"), state_after)
+
+
+def _begin_cursor(cursor: Any) -> Call | None:
+    if (session := _available(cursor._connection)) is None:
+        return None
+    portal = _portals[id(cursor)] = _Portal(cursor._connection)
+    return waits.begin_prepared(session, _statement(session, cursor._query), portal)
+
+
+def _end_cursor(call: Call, cursor: Any, rows: Any, error: BaseException | None) -> None:
+    _end(call, cursor._connection, None, error)
+    if type(rows) is list and (read := _begin_read(cursor)):
+        _end_read(read, cursor, rows, None)
+
+
+def _begin_read(cursor: Any) -> Read | None:
+    portal = _portals.get(id(cursor))
+    return None if portal is None else _reader.begin(portal)
+
+
+def _end_read(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+    count = len(rows) if type(rows) is list else 0
+    _reader.end(read, _portals[id(cursor)], count, error, error is not None or cursor._exhausted)
+
+
+def _forget_cursor(cursor: Any) -> None:
+    _portals.pop(id(cursor), None)
+
+
+def install() -> None:
+    hook_connects()
+    pool.install()
+    connection = asyncpg.Connection
+    around(connection, "execute", _begin_execute, _end_execute)
+    around(connection, "_execute", _begin_execute, _end_fetch)
+    around(connection, "executemany", _begin_executemany, _end)
+    around(connection, "fetchmany", _begin_fetchmany, _end_fetch, optional=True)
+    for method, begin in _COPIES.items():
+        around(connection, method, begin, _end)
+
+    around(connection, "_get_statement", _begin_preparation, _end_preparation)
+    prepared = asyncpg.prepared_stmt.PreparedStatement
+    around(prepared, "_PreparedStatement__bind_execute", _begin_prepared, _end_prepared)
+    around(
+        prepared,
+        "_PreparedStatement__do_execute",
+        _begin_prepared_batch,
+        lambda call, statement, rows, error: _end_fetch(call, statement._connection, rows, error),
+    )
+
+    _portals.clear()
+    cursor = asyncpg.cursor.BaseCursor
+    around(cursor, "_bind", _begin_cursor, _end_cursor)
+    around(cursor, "_bind_exec", _begin_cursor, _end_cursor)
+    around(cursor, "_exec", _begin_read, _end_read)
+    before(cursor, "__del__", _forget_cursor)
+    around(asyncpg.cursor.Cursor, "forward", _begin_read, _end_read)

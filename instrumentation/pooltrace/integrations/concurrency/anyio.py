@@ -1,0 +1,79 @@
+"""anyio's worker threads on asyncio, and so the sync handlers of FastAPI and Starlette."""
+
+import asyncio
+import functools
+import threading
+import weakref
+from typing import Any
+
+from anyio._backends._asyncio import AsyncIOBackend
+
+from pooltrace.faults import swallow
+from pooltrace.integrations.common.hooking import Function, patch
+from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
+from pooltrace.patching.arguments import MissingSeam, is_pristine
+from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.direct.context import current_context
+
+# The latest loop, its thread and the id of its default limiter, all of which are slow to look up.
+_latest: tuple[Any, int, int] = None, 0, 0
+
+
+def install() -> None:
+    global _latest
+    _latest = None, 0, 0
+    patch(AsyncIOBackend, "run_sync_in_worker_thread", _stamping)
+
+
+def _stamping(original: Function) -> Function:
+    if not is_pristine(original):  # Its wrapper would be handed our function in place of the caller's.
+        raise MissingSeam
+
+    # Not a coroutine, so that it is in no traceback. Its one caller awaits the result at once.
+    @functools.wraps(original)
+    def run_sync_in_worker_thread(backend: Any, func: Any, args: Any, *more: Any, **options: Any) -> Any:
+        try:
+            stamp = (
+                _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter")),
+                None,
+                current_context(),
+                now(),
+            )
+            func, args = _run, (stamp, func, args)
+        except Exception:
+            swallow()
+        if more:
+            return original(backend, func, args, *more, **options)
+        return original(backend, func, args, **options)
+
+    return run_sync_in_worker_thread
+
+
+def _executor_for(backend: Any, limiter: Any) -> Executor:
+    global _latest
+    if limiter is None:
+        reference, thread, key = _latest
+        loop = thread == threading.get_ident() and reference()
+        if loop and loop.is_running() and (known := executors.get(key)):
+            return known
+        limiter = backend.current_default_thread_limiter()
+        _latest = weakref.ref(asyncio.get_running_loop()), threading.get_ident(), id(limiter)
+    return executors.get(id(limiter)) or new_executor(limiter, "anyio", _read_load)
+
+
+def _read_load(limiter: Any) -> Load:
+    state = limiter.statistics()
+    return Load(state.tasks_waiting, state.borrowed_tokens, state.total_tokens)
+
+
+def _run(stamp: Stamp, function: Function, args: tuple[Any, ...]) -> Any:
+    outer = start(stamp)
+    try:
+        return function(*args)
+    except BaseException as error:
+        # A bare `raise` does not put this frame back. Exceptions may forbid assignment.
+        BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
+        raise
+    finally:
+        finish(outer)
+        del stamp, outer

@@ -1,0 +1,1 @@
+"""PyMySQL, mysqlclient and aiomysql."""

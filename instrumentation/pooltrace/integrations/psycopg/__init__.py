@@ -1,0 +1,1 @@
+"""psycopg 3 and psycopg_pool."""

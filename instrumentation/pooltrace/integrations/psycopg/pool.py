@@ -1,0 +1,156 @@
+"""psycopg_pool: its queueing and null pools, sync and async."""
+
+import re
+from contextvars import ContextVar
+from math import inf
+from typing import Any
+
+import psycopg
+import psycopg_pool
+from psycopg_pool.base import BasePool
+
+from pooltrace.integrations.common.borrowing import acquiring, end_release
+from pooltrace.integrations.common.connecting import end_pool_connect
+from pooltrace.integrations.common.hooking import Begin, End, around, before, patch
+from pooltrace.integrations.common.proxies import known_session
+from pooltrace.integrations.psycopg.driver import DRIVER, session_of, target_of
+from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
+from pooltrace.model.connects import Connect, begin_connect
+from pooltrace.model.leases import Lease, check_failed, waiting_lease
+from pooltrace.model.pools import Limits, Pool, framework_name, pools, register_once
+from pooltrace.model.refusals import Outcome
+from pooltrace.model.sessions import Session, sessions
+from pooltrace.realtime import time
+
+_OUTCOMES: dict[type, Outcome] = {
+    psycopg_pool.PoolTimeout: "timeout",
+    psycopg_pool.TooManyRequests: "rejected",
+    psycopg_pool.PoolClosed: "closed",
+}
+_POOLS = (psycopg_pool.ConnectionPool, psycopg_pool.AsyncConnectionPool)
+_NULL_POOLS = (psycopg_pool.NullConnectionPool, psycopg_pool.AsyncNullConnectionPool)
+
+_maintenance: ContextVar[str | None] = ContextVar("pooltrace_psycopg_pool_maintenance", default=None)
+
+
+def _limits(owner: Any) -> Limits:
+    stats = owner.get_stats()
+    max_size = stats["pool_max"] or None
+    max_idle = 0 if isinstance(owner, _NULL_POOLS) else max_size
+    return Limits(stats["pool_available"], stats["pool_min"], max_idle, max_size, owner.timeout)
+
+
+def pool_of(owner: Any) -> Pool:
+    return pools.get(id(owner)) or register_once(owner, _new_pool)
+
+
+def _new_pool(owner: Any) -> Pool:
+    name = None if re.fullmatch(r"pool-\d+", str(owner.name)) else owner.name
+    # Either may be a callback of the application's, which is not ours to call.
+    target = target_of(owner.conninfo, owner.kwargs if isinstance(owner.kwargs, dict) else {})
+    pool = Pool(owner, name, target, _limits)
+    pool.nests = bool(owner._check) or isinstance(owner, _NULL_POOLS)
+    if owner._check:  # Every acquire calls this, so it is left alone until some pool has a check.
+        around(_base_of(owner), "_check_connection", _begin_check, _end_check)
+    if owner.closed and owner._opened:
+        pool.close()
+    return pool
+
+
+def _base_of(owner: Any) -> type:
+    return next(base for base in _POOLS if isinstance(owner, base))
+
+
+def _outcome_of(error: BaseException) -> Outcome:
+    return _OUTCOMES.get(type(error), "error")
+
+
+def _begin_release(owner: Any, conn: Any) -> Lease | None:
+    session = sessions.get(id(conn)) or known_session(conn)
+    if session is None:
+        return None
+    if session.lease is None:
+        if getattr(conn, "_pool", None) is owner:  # Borrowed before the agent came.
+            session.move_to(pool_of(owner))
+        return None
+    # The pool refuses a connection that is not its own.
+    is_own = session.lease.pool is pools.get(id(owner))
+    return session.lease.begin_release(conn.pgconn.transaction_status) if is_own else None
+
+
+def _begin_connect(owner: Any) -> Connect | None:
+    pool = pool_of(owner)
+    return begin_connect(pool.target, DRIVER, pool)
+
+
+def _begin_check(owner: Any, conn: Any) -> Any:
+    if not owner._check or (lease := waiting_lease()) is None:
+        return None
+    if (session := session_of(conn)).pool is None:
+        session.move_to(lease.pool)
+    return lease, conn, lease.begin_check()
+
+
+def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | None) -> None:
+    lease, connection, start = begun
+    lease.end_check(start, session := session_of(connection), error)
+    if connection.pgconn.transaction_status == BROKEN:
+        session.closed("broken")
+
+
+def _begin_sweep_check(conn: Any) -> Session | None:
+    """`pool.check()` tests the idle connections, and drops those that fail."""
+    return known_session(conn) if _maintenance.get() == "check" else None
+
+
+def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseException | None) -> None:
+    if isinstance(error, Exception) and session.pool is not None:
+        check_failed(session.pool, session)
+        session.closed("unhealthy")
+
+
+def _closing(conn: Any) -> None:
+    """A connection that nobody has borrowed is closed by its pool."""
+    session = sessions.get(id(conn))
+    if session is None or session.pool is None or session.lease is not None:
+        return
+    if not isinstance(owner := session.pool._owner(), _POOLS):
+        return
+    state, task = conn.pgconn.transaction_status, _maintenance.get()
+    expired = getattr(conn, "_expire_at", inf) <= time.monotonic()
+    if owner.closed:
+        reason = "pool_closed"
+    elif isinstance(owner, _NULL_POOLS):
+        reason = "overflow"
+    elif task in ("idle", "invalidated"):
+        reason = task
+    elif state != IDLE:
+        reason = "dirty" if state == ACTIVE else "broken"
+    else:
+        reason = "expired" if expired else "other"
+    session.closed(reason)
+
+
+def _created(_begun: object, owner: Any, _result: Any, error: BaseException | None) -> None:
+    # Django's threads race to make its pool, and only the one that wins is ever used.
+    if error is None and framework_name(owner) is None:
+        pool_of(owner)
+
+
+def _during(task: str) -> tuple[Begin, End]:
+    return lambda _owner: _maintenance.set(task), lambda token, *_: _maintenance.reset(token)
+
+
+def install() -> None:
+    around(BasePool, "__init__", lambda _owner: True, _created)
+    for connection in (psycopg.Connection, psycopg.AsyncConnection):
+        before(connection, "close", _closing, purpose="pool")
+    for pool in _POOLS:
+        patch(pool, "getconn", lambda original: acquiring(original, pool_of, session_of, _outcome_of))
+        around(pool, "putconn", _begin_release, end_release)
+        around(pool, "_connect", _begin_connect, end_pool_connect)
+        around(pool, "check_connection", _begin_sweep_check, _end_sweep_check)
+        around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
+        around(pool, "check", *_during("check"))
+        around(pool, "_shrink_pool", *_during("idle"))
+        around(pool, "drain", *_during("invalidated"), optional=True)
