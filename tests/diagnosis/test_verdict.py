@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from pooltrace.diagnosis import thresholds
 from pooltrace.diagnosis.histogram import Histogram
-from pooltrace.diagnosis.recorder import SUMS
+from pooltrace.diagnosis.recording.saved import SUMS
 from pooltrace.diagnosis.report import build_report
 from pooltrace.diagnosis.snapshots import read_run
-from pooltrace.diagnosis.tally import Tally
+from pooltrace.diagnosis.totals import PeriodTotals
 from pooltrace.diagnosis.watch import Watch
 from pooltrace.diagnosis.worst_requests import WorstRequests
 from pooltrace.model.accounts import Account
@@ -50,7 +50,7 @@ class Process:
             for activity, length in ((POOL_WAIT, wait), (EXECUTE, query), (IDLE_HELD, idle)):
                 self.account.seconds[activity] += requests * length
             self.watch.ledger.timeline.trim()
-            self.watch.look(end, Tally(elapsed=STEP), None)
+            self.watch.look(end, PeriodTotals(elapsed=STEP), None)
         return self
 
     def snapshot(self):

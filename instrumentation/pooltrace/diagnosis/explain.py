@@ -6,10 +6,10 @@ from math import ceil
 from typing import NamedTuple
 
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.causes import is_starved
+from pooltrace.diagnosis.causes.rules import is_starved
 from pooltrace.diagnosis.figures import counted, duration, percent, short_place
 from pooltrace.diagnosis.snapshots import History
-from pooltrace.diagnosis.tally import Tally, per, share
+from pooltrace.diagnosis.totals import PeriodTotals, per, share
 from pooltrace.telemetry import catalogue
 
 _QUOTED_IN_FULL = 60
@@ -22,43 +22,43 @@ class Explanation(NamedTuple):
     advice: str
 
 
-def explain(cause: str, history: History, tally: Tally) -> Explanation:
-    told = _EXPLAINERS[cause](history, tally)
-    evidence = [*_symptoms(cause, history, tally), *told.evidence, *_asides(cause, history, tally)]
+def explain(cause: str, history: History, totals: PeriodTotals) -> Explanation:
+    told = _EXPLAINERS[cause](history, totals)
+    evidence = [*_symptoms(cause, history, totals), *told.evidence, *_asides(cause, history, totals)]
     no_pool = not history.pooled and cause != "connection_churn"
     return told._replace(evidence=evidence, bigger_pool="No pool is in use." if no_pool else told.bigger_pool)
 
 
-def _symptoms(cause: str, history: History, tally: Tally) -> Iterator[str]:
-    if tally.timeouts:
-        attempts = counted(max(tally.acquires, tally.timeouts), "acquire")
-        yield f"{tally.timeouts:,.0f} of {attempts} gave up without a connection."
-    if history.pooled and (cause == "healthy" or share(tally.pool_wait, tally.callers) >= limit.WAIT_SHARE):
-        filling = share(tally.waiting_for_connects, tally.pool_wait) >= limit.MOST
+def _symptoms(cause: str, history: History, totals: PeriodTotals) -> Iterator[str]:
+    if totals.timeouts:
+        attempts = counted(max(totals.acquires, totals.timeouts), "acquire")
+        yield f"{totals.timeouts:,.0f} of {attempts} gave up without a connection."
+    if history.pooled and (cause == "healthy" or share(totals.pool_wait, totals.callers) >= limit.WAIT_SHARE):
+        filling = share(totals.waiting_for_connects, totals.pool_wait) >= limit.MOST
         why = ", mostly while it opened connections" if filling else ""
-        yield f"Callers waited {duration(tally.pool_wait)} in all for the pool{why}."
+        yield f"Callers waited {duration(totals.pool_wait)} in all for the pool{why}."
 
 
-def _asides(cause: str, history: History, tally: Tally) -> Iterator[str]:
-    queued = tally.executor_queue
-    if cause not in ("thread_queue", "healthy") and queued >= max(limit.LEAST_HARM, tally.callers):
+def _asides(cause: str, history: History, totals: PeriodTotals) -> Iterator[str]:
+    queued = totals.executor_queue
+    if cause not in ("thread_queue", "healthy") and queued >= max(limit.LEAST_HARM, totals.callers):
         yield f"Behind this, work queued {duration(queued)} in all for a thread."
     if cause != "leak" and history.leaked:
         (place, _), _ = history.leaked.most_common(1)[0]
         yield f"{counted(history.leaked.total(), 'connection')} never came back; see {short_place(place)}."
-    if cause != "cannot_connect" and tally.failed_connects:
-        yield f"{counted(tally.failed_connects, 'connect')} failed."
-    if cause != "lock_wait" and tally.lock_errors:
-        yield f"{counted(tally.lock_errors, 'statement')} ended in a lock timeout or a deadlock."
-    if cause not in ("healthy", "event_loop_blocked", "connection_churn") and _is_busy(tally):
+    if cause != "cannot_connect" and totals.failed_connects:
+        yield f"{counted(totals.failed_connects, 'connect')} failed."
+    if cause != "lock_wait" and totals.lock_errors:
+        yield f"{counted(totals.lock_errors, 'statement')} ended in a lock timeout or a deadlock."
+    if cause not in ("healthy", "event_loop_blocked", "connection_churn") and _is_busy(totals):
         yield (
-            f"The process used {percent(tally.cpu, tally.elapsed)} of a core, so these times include "
+            f"The process used {percent(totals.cpu, totals.elapsed)} of a core, so these times include "
             "waiting for Python itself."
         )
 
 
-def _is_busy(tally: Tally) -> bool:
-    return share(tally.cpu, tally.elapsed) >= limit.BUSY_PROCESS
+def _is_busy(totals: PeriodTotals) -> bool:
+    return share(totals.cpu, totals.elapsed) >= limit.BUSY_PROCESS
 
 
 def _top_statement(history: History) -> list[str]:
@@ -71,31 +71,33 @@ def _top_statement(history: History) -> list[str]:
     ]
 
 
-def _healthy(history: History, tally: Tally) -> Explanation:
-    evidence = [f"{counted(tally.statements, 'statement')} took {duration(tally.database)} in the database."]
+def _healthy(history: History, totals: PeriodTotals) -> Explanation:
+    evidence = [
+        f"{counted(totals.statements, 'statement')} took {duration(totals.database)} in the database."
+    ]
     if history.max_size:
         evidence.append(f"At most {history.most_used} of {history.max_size} connections were in use at once.")
     if (
         history.pooled
-        and tally.long_idle >= limit.LEAST_HARM
-        and share(tally.long_idle, tally.held) >= limit.MOST
+        and totals.long_idle >= limit.LEAST_HARM
+        and share(totals.long_idle, totals.held) >= limit.MOST
     ):
         evidence.append(
-            f"Borrowed connections were idle {percent(tally.idle, tally.held)} of the time. "
+            f"Borrowed connections were idle {percent(totals.idle, totals.held)} of the time. "
             "That will matter once callers wait."
         )
     return Explanation("Nothing to fix", evidence, "No need.", "Nothing, at this load.")
 
 
-def _pool_too_small(history: History, tally: Tally) -> Explanation:
-    hold = per(tally.held, tally.acquires - tally.timeouts)
-    wanted = (tally.held + tally.waiting_for_returns + tally.timeouts * hold) / (tally.elapsed or 1)
+def _pool_too_small(history: History, totals: PeriodTotals) -> Explanation:
+    hold = per(totals.held, totals.acquires - totals.timeouts)
+    wanted = (totals.held + totals.waiting_for_returns + totals.timeouts * hold) / (totals.elapsed or 1)
     size = history.max_size or history.most_used
     target = max(size + 1, min(ceil(wanted), size + history.most_waiting))
     each = " in each process" if history.processes > 1 else ""
     evidence = [
         f"The connections did quick work: {duration(hold)} a borrow, "
-        f"{percent(tally.database, tally.held)} of it in the database."
+        f"{percent(totals.database, totals.held)} of it in the database."
     ]
     if wanted > size:
         evidence.append(
@@ -112,23 +114,23 @@ def _pool_too_small(history: History, tally: Tally) -> Explanation:
         if target * history.processes > room:
             advice += f" This server has room for only {room} connections in all."
     answer = "Yes, if the server has capacity to spare."
-    if _is_busy(tally):
+    if _is_busy(totals):
         answer = "Not by much: the process is short of CPU. Add processes first."
-    elif not tally.probed:
+    elif not totals.probed:
         evidence.append("Short waits for one hot row look the same; POOLTRACE_SERVER_DSN would show them.")
     return Explanation("The pool is too small for this load", evidence, answer, advice)
 
 
-def _slow_queries(history: History, tally: Tally) -> Explanation:
+def _slow_queries(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
         f"Slow statements ({duration(limit.SLOW_STATEMENT)} or more, or timed out) took "
-        f"{percent(tally.slow_execute, tally.held)} of the time on connections.",
+        f"{percent(totals.slow_execute, totals.held)} of the time on connections.",
         *_top_statement(history),
     ]
-    if tally.statement_timeouts:
-        evidence.append(f"{counted(tally.statement_timeouts, 'statement')} timed out.")
-    if tally.probed:
-        locked = percent(tally.probed_lock_wait, tally.database)
+    if totals.statement_timeouts:
+        evidence.append(f"{counted(totals.statement_timeouts, 'statement')} timed out.")
+    if totals.probed:
+        locked = percent(totals.probed_lock_wait, totals.database)
         evidence.append(f"The server showed them waiting for locks {locked} of the time.")
     else:
         evidence.append("Locks are not ruled out: set POOLTRACE_SERVER_DSN to ask the server.")
@@ -140,15 +142,15 @@ def _slow_queries(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _lock_wait(history: History, tally: Tally) -> Explanation:
+def _lock_wait(history: History, totals: PeriodTotals) -> Explanation:
     evidence = []
-    if tally.probed_lock_wait:
-        locked = percent(tally.probed_lock_wait, tally.database)
+    if totals.probed_lock_wait:
+        locked = percent(totals.probed_lock_wait, totals.database)
         evidence.append(
             f"The server showed statements waiting for locks for about {locked} of database time."
         )
-    if tally.lock_errors:
-        evidence.append(f"{counted(tally.lock_errors, 'statement')} ended in a lock timeout or a deadlock.")
+    if totals.lock_errors:
+        evidence.append(f"{counted(totals.lock_errors, 'statement')} ended in a lock timeout or a deadlock.")
     blockers: Counter[str] = Counter()
     for blocker in (each for server in history.servers for each in server["blockers"]):
         site = blocker["site"]
@@ -164,10 +166,11 @@ def _lock_wait(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _slow_commit(history: History, tally: Tally) -> Explanation:
+def _slow_commit(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
-        f"Ending transactions took {percent(tally.commit, tally.held)} of the time on connections.",
-        f"{tally.slow_commits:,.0f} of {tally.transactions:,.0f} took {duration(limit.SLOW_COMMIT)} or more.",
+        f"Ending transactions took {percent(totals.commit, totals.held)} of the time on connections.",
+        f"{totals.slow_commits:,.0f} of {totals.transactions:,.0f} "
+        f"took {duration(limit.SLOW_COMMIT)} or more.",
     ]
     return Explanation(
         "Commits are slow",
@@ -177,12 +180,12 @@ def _slow_commit(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _slow_read(history: History, tally: Tally) -> Explanation:
-    evidence = [f"Fetching rows took {percent(tally.read, tally.held)} of the time on connections."]
-    if tally.slow_reads:
+def _slow_read(history: History, totals: PeriodTotals) -> Explanation:
+    evidence = [f"Fetching rows took {percent(totals.read, totals.held)} of the time on connections."]
+    if totals.slow_reads:
         evidence.append(
-            f"{counted(tally.slow_reads, 'result')} took {duration(limit.SLOW_READ)} or more to read, "
-            f"with {counted(tally.slow_read_rows / tally.slow_reads, 'row')} on average."
+            f"{counted(totals.slow_reads, 'result')} took {duration(limit.SLOW_READ)} or more to read, "
+            f"with {counted(totals.slow_read_rows / totals.slow_reads, 'row')} on average."
         )
     return Explanation(
         "Results are slow to read",
@@ -192,10 +195,10 @@ def _slow_read(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _held_idle(history: History, tally: Tally) -> Explanation:
+def _held_idle(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
-        f"Connections did nothing for {percent(tally.idle, tally.held)} of the time they were held, "
-        f"{percent(tally.idle_in_transaction, tally.idle)} of that inside a transaction."
+        f"Connections did nothing for {percent(totals.idle, totals.held)} of the time they were held, "
+        f"{percent(totals.idle_in_transaction, totals.idle)} of that inside a transaction."
     ]
     for (place, _), usage in sorted(history.sites.items(), key=lambda item: -item[1].idle)[:1]:
         evidence.append(
@@ -205,13 +208,13 @@ def _held_idle(history: History, tally: Tally) -> Explanation:
     return Explanation(
         "The application holds connections without using them",
         evidence,
-        answer if is_starved(tally) else "No. Nobody waits yet, but open transactions keep their locks.",
+        answer if is_starved(totals) else "No. Nobody waits yet, but open transactions keep their locks.",
         "Commit and give the connection back before slow work, such as a call to another service, and "
         "before borrowing a second one. A connection that is kept for good, as for LISTEN, needs no pool.",
     )
 
 
-def _leak(history: History, tally: Tally) -> Explanation:
+def _leak(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
         f"{counted(count, 'connection')} borrowed at {short_place(place)} never came back."
         for (place, _), count in history.leaked.most_common(3)
@@ -229,13 +232,13 @@ def _leak(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _cannot_connect(history: History, tally: Tally) -> Explanation:
-    attempts = tally.connects + tally.failed_connects
-    if tally.failed_connects:
+def _cannot_connect(history: History, totals: PeriodTotals) -> Explanation:
+    attempts = totals.connects + totals.failed_connects
+    if totals.failed_connects:
         errors = ", ".join(error for error, _ in history.connect_errors.most_common(3))
-        evidence = f"{tally.failed_connects:,.0f} of {counted(attempts, 'connect')} failed: {errors}."
-    elif tally.connects:
-        evidence = f"Opening a connection took {duration(tally.connecting / attempts)} on average."
+        evidence = f"{totals.failed_connects:,.0f} of {counted(attempts, 'connect')} failed: {errors}."
+    elif totals.connects:
+        evidence = f"Opening a connection took {duration(totals.connecting / attempts)} on average."
     else:
         evidence = "No attempt to open a connection was answered in time."
     return Explanation(
@@ -246,10 +249,10 @@ def _cannot_connect(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _connection_churn(history: History, tally: Tally) -> Explanation:
+def _connection_churn(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
-        f"{counted(tally.connects, 'connection')} opened for {counted(tally.statements, 'statement')}: "
-        f"{duration(tally.connecting)} connecting against {duration(tally.database)} in the database."
+        f"{counted(totals.connects, 'connection')} opened for {counted(totals.statements, 'statement')}: "
+        f"{duration(totals.connecting)} connecting against {duration(totals.database)} in the database."
     ]
     reasons = history.counts[catalogue.DESTROYED.name].copy()
     del reasons["pool_closed"]
@@ -257,8 +260,8 @@ def _connection_churn(history: History, tally: Tally) -> Explanation:
         evidence.append(
             f"The pool discarded: {', '.join(f'{n:,} {why}' for why, n in reasons.most_common(3))}."
         )
-    if tally.failed_checks:
-        evidence.append(f"{counted(tally.failed_checks, 'health check')} failed.")
+    if totals.failed_checks:
+        evidence.append(f"{counted(totals.failed_checks, 'health check')} failed.")
     headline = "Connections are opened again and again"
     if not history.pooled:
         return Explanation(
@@ -276,9 +279,9 @@ def _connection_churn(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _thread_queue(history: History, tally: Tally) -> Explanation:
-    queued = tally.executor_queue
-    evidence = [f"Work spent {percent(queued, queued + tally.callers)} of its time waiting for a thread."]
+def _thread_queue(history: History, totals: PeriodTotals) -> Explanation:
+    queued = totals.executor_queue
+    evidence = [f"Work spent {percent(queued, queued + totals.callers)} of its time waiting for a thread."]
     if history.max_size:
         evidence.append(f"The pool kept up, with at most {history.most_used} of {history.max_size} in use.")
     return Explanation(
@@ -290,9 +293,9 @@ def _thread_queue(history: History, tally: Tally) -> Explanation:
     )
 
 
-def _event_loop_blocked(history: History, tally: Tally) -> Explanation:
+def _event_loop_blocked(history: History, totals: PeriodTotals) -> Explanation:
     evidence = [
-        f"The event loop was blocked {percent(tally.loop_blocked, tally.loop_watched)} of the time, "
+        f"The event loop was blocked {percent(totals.loop_blocked, totals.loop_watched)} of the time, "
         f"for up to {duration(history.max_loop_lag)} at once.",
         "While it is blocked, answers lie unread, so waits and statements look longer than they are.",
     ]
@@ -304,7 +307,7 @@ def _event_loop_blocked(history: History, tally: Tally) -> Explanation:
     )
 
 
-_EXPLAINERS: dict[str, Callable[[History, Tally], Explanation]] = {
+_EXPLAINERS: dict[str, Callable[[History, PeriodTotals], Explanation]] = {
     "healthy": _healthy,
     "pool_too_small": _pool_too_small,
     "slow_queries": _slow_queries,

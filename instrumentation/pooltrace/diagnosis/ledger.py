@@ -3,14 +3,14 @@
 import heapq
 from bisect import bisect_left
 from collections import Counter, deque
-from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from pooltrace.diagnosis import thresholds as limit
 from pooltrace.diagnosis.histogram import Histogram
-from pooltrace.diagnosis.tally import Tally
+from pooltrace.diagnosis.recording.saved import Key, Usage
 from pooltrace.diagnosis.timeline import REAL_WAIT, Timeline, place_of
+from pooltrace.diagnosis.totals import PeriodTotals
 from pooltrace.telemetry import names
 from pooltrace.telemetry.records import Attributes, Record, Shape
 
@@ -18,27 +18,6 @@ _MOST_KEPT = 500  # Call sites, or statements.
 _MOST_SAVED = 50
 _LONGEST_TEXT = 300
 _LOCK_ERRORS = ("db_lock_timeout", "deadlock")
-
-
-@dataclass
-class Usage:
-    """Of one call site or one statement."""
-
-    count: int = 0
-    seconds: float = 0
-    longest: float = 0
-    idle: float = 0
-    errors: int = 0
-    collected: int = 0
-    unreturned: int = 0  # Reported as overdue or held at exit, and not seen again.
-
-    def add(self, other: "Usage") -> None:
-        for name, value in vars(other).items():
-            own = getattr(self, name)
-            setattr(self, name, max(own, value) if name == "longest" else own + value)
-
-
-Key = tuple[str, str]  # A place and its function, or a summary and its text.
 
 
 def site_key(attributes: Attributes) -> Key:
@@ -51,7 +30,7 @@ def statement_key(shape: Shape) -> Key:
 
 class Ledger:
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.tally = PeriodTotals()
         self.histograms = {name: Histogram() for name in ("queue", "wait", "hold", "statement", "connect")}
         self.sites: dict[Key, Usage] = {}
         self.statements: dict[Key, Usage] = {}

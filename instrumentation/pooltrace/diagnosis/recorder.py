@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from pooltrace import faults
-from pooltrace.diagnosis.tally import Tally
+from pooltrace.diagnosis.recording.saved import EXHIBITS, SUMS
+from pooltrace.diagnosis.totals import PeriodTotals
 from pooltrace.diagnosis.watch import Watch
 from pooltrace.diagnosis.worst_requests import WorstRequests
 from pooltrace.model import loops
@@ -17,9 +18,6 @@ from pooltrace.model.accounts import Account, all_accounts
 from pooltrace.realtime import time
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.records import Record, Shape
-
-# Numbered, since the command's environment may have another release of pooltrace than the reader's.
-SUMS, EXHIBITS = ".1.sums.json", ".1.exhibits.json"
 
 _BATCHES_AT_ONCE = 16
 _LOCK_WAIT = 2.0
@@ -126,9 +124,9 @@ class _Process:
 _process = lru_cache(maxsize=1)(_Process)
 
 
-def _clocks() -> Tally:
+def _clocks() -> PeriodTotals:
     seen = loops.findings()
-    return Tally(
+    return PeriodTotals(
         elapsed=now(),
         cpu=time.process_time(),
         loop_watched=seen["watched_seconds"],

@@ -5,9 +5,9 @@ from typing import Any
 from pooltrace.diagnosis.explain import explain
 from pooltrace.diagnosis.figures import duration
 from pooltrace.diagnosis.histogram import Histogram
+from pooltrace.diagnosis.recording.saved import KEPT
 from pooltrace.diagnosis.snapshots import History, Run
 from pooltrace.diagnosis.verdict import Verdict, verdicts
-from pooltrace.diagnosis.worst_requests import KEPT
 from pooltrace.telemetry import catalogue
 
 Report = dict[str, Any]
@@ -18,7 +18,7 @@ _LISTED = 10
 def build_report(run: Run, started: float, seconds: float) -> Report:
     """`started` is on the wall clock. Every other time in the report counts from it."""
     judged = [(history, verdicts(history)) for history in run.pools]
-    judged.sort(key=lambda each: (each[1][0].severity, each[0].tally.callers), reverse=True)
+    judged.sort(key=lambda each: (each[1][0].severity, each[0].totals.callers), reverse=True)
     return {
         "started_at": started,
         "duration_seconds": seconds,
@@ -30,8 +30,8 @@ def build_report(run: Run, started: float, seconds: float) -> Report:
 
 
 def _pool(history: History, found: list[Verdict], started: float) -> Report:
-    worst, tally, holds = found[0], history.tally, history.histograms["hold"]
-    told = explain(worst.finding.cause, history, worst.tally)
+    worst, totals, holds = found[0], history.totals, history.histograms["hold"]
+    told = explain(worst.finding.cause, history, worst.totals)
     incident = _incident(worst, started)
     if incident:
         told.evidence.insert(
@@ -40,7 +40,7 @@ def _pool(history: History, found: list[Verdict], started: float) -> Report:
             "into the run. These figures cover only the troubled moments.",
         )
     for other in found[1:]:
-        headline = explain(other.finding.cause, history, other.tally).headline
+        headline = explain(other.finding.cause, history, other.totals).headline
         told.evidence.append(f"Also, with less harm: {headline.lower()} ({other.finding.cause}).")
     return {
         "name": history.name,
@@ -49,18 +49,18 @@ def _pool(history: History, found: list[Verdict], started: float) -> Report:
         "other_causes": [other.finding.cause for other in found[1:]],
         **told._asdict(),
         "bigger_pool_helps": told.bigger_pool.startswith("Yes"),
-        "seconds": tally.seconds,
+        "seconds": totals.seconds,
         "incident": incident,
         "processes": max(1, history.processes),
         **(history.limits if history.pooled else {"max_size": None, "acquire_timeout_seconds": None}),
         "active_seconds": history.active_seconds,
-        "acquires": round(tally.acquires),
-        "timeouts": round(tally.timeouts),
+        "acquires": round(totals.acquires),
+        "timeouts": round(totals.timeouts),
         "mean_hold_seconds": holds.total / holds.count if holds.count else None,
         "most_used": history.most_used,
         "most_waiting": history.most_waiting,
-        "connects": round(tally.connects),
-        "failed_connects": round(tally.failed_connects),
+        "connects": round(totals.connects),
+        "failed_connects": round(totals.failed_connects),
         "acquire_failures": dict(history.counts[catalogue.ACQUIRE_FAILURES.name]),
         "errors": dict(history.counts[catalogue.ERRORS.name]),
         "dirty_returns": dict(history.counts[catalogue.DIRTY_RETURNS.name]),
@@ -76,7 +76,7 @@ def _incident(verdict: Verdict, started: float) -> Report | None:
     if not verdict.periods:
         return None
     start, end = verdict.periods[0].start - started, verdict.periods[-1].end - started
-    return {"start": max(0.0, start), "end": end, "seconds": verdict.tally.seconds}
+    return {"start": max(0.0, start), "end": end, "seconds": verdict.totals.seconds}
 
 
 def _percentiles(histogram: Histogram) -> Report:

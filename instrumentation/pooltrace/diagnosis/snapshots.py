@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.causes import Setting
 from pooltrace.diagnosis.histogram import Histogram
-from pooltrace.diagnosis.ledger import Key, Usage
-from pooltrace.diagnosis.recorder import EXHIBITS, SUMS
-from pooltrace.diagnosis.tally import Tally, share
+from pooltrace.diagnosis.history import PoolFacts
+from pooltrace.diagnosis.recording.saved import EXHIBITS, SUMS, Key, Usage
+from pooltrace.diagnosis.totals import PeriodTotals, share
 
 
 class Period(NamedTuple):
     start: float
     end: float
-    tally: Tally
+    totals: PeriodTotals
 
 
 @dataclass
@@ -29,7 +28,7 @@ class History:
     active: tuple[float, float] | None = None
     most_used: int = 0
     most_waiting: int = 0
-    tally: Tally = field(default_factory=Tally)
+    totals: PeriodTotals = field(default_factory=PeriodTotals)
     troubled: dict[int, Period] = field(default_factory=dict)
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
@@ -46,9 +45,9 @@ class History:
     requests: list[dict[str, Any]] = field(default_factory=list)
 
     @property
-    def setting(self) -> Setting:
-        leaked_idle = share(self.abandoned_idle + self.tally.collected_idle, self.tally.long_idle)
-        return Setting(self.pooled, self.leaked_share, leaked_idle, self.max_loop_lag)
+    def facts(self) -> PoolFacts:
+        leaked_idle = share(self.abandoned_idle + self.totals.collected_idle, self.totals.long_idle)
+        return PoolFacts(self.pooled, self.leaked_share, leaked_idle, self.max_loop_lag)
 
     @property
     def max_size(self) -> int | None:
@@ -88,10 +87,10 @@ def read_run(folder: Path) -> Run:
 
 
 def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -> None:
-    tally = Tally(**saved["tally"])
-    history.tally += tally
+    totals = PeriodTotals(**saved["tally"])
+    history.totals += totals
     # A server's parent process may make a pool and leave the work to its children.
-    history.processes += bool(tally.callers)
+    history.processes += bool(totals.callers)
     if (limits := saved["limits"]) and (
         not history.limits or (limits["max_size"] or 0) > (history.max_size or 0)
     ):
@@ -105,9 +104,9 @@ def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -
     history.connect_errors.update(saved["connect_errors"])
     history.servers += filter(None, [saved["server"]])
     for key, start, end, sums in saved["troubled"]:
-        known = history.troubled.get(key, Period(start, end, Tally()))
+        known = history.troubled.get(key, Period(start, end, PeriodTotals()))
         history.troubled[key] = Period(
-            min(start, known.start), max(end, known.end), known.tally + Tally(**sums)
+            min(start, known.start), max(end, known.end), known.totals + PeriodTotals(**sums)
         )
     for metric, counts in saved["counts"].items():
         history.counts[metric].update(counts)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.causes import Finding, judge
+from pooltrace.diagnosis.causes.rules import Finding, judge
 from pooltrace.diagnosis.snapshots import History, Period
-from pooltrace.diagnosis.tally import Tally, share
+from pooltrace.diagnosis.totals import PeriodTotals, share
 
 HEALTHY = Finding("healthy", 0.0, 0.0)
 
@@ -15,7 +15,7 @@ _MINUTE = 60.0
 
 class Verdict(NamedTuple):
     finding: Finding
-    tally: Tally  # What it rests on.
+    totals: PeriodTotals  # What it rests on.
     periods: list[Period]  # Empty unless that is a small part of the run.
 
     @property
@@ -27,17 +27,17 @@ class Verdict(NamedTuple):
 def verdicts(history: History) -> list[Verdict]:
     """One for each cause found, worst first."""
     found = _incidents(history)
-    rest = history.tally - sum((each.tally for each in found.values()), Tally())
-    finding = judge(rest, history.setting)
+    rest = history.totals - sum((each.totals for each in found.values()), PeriodTotals())
+    finding = judge(rest, history.facts)
     if finding and finding.cause not in found and (not found or _weighs(finding, history)):
         found[finding.cause] = Verdict(finding, rest, [])
     if history.is_leaking and "leak" not in found:
-        found["leak"] = Verdict(Finding("leak", 0.0, 0.0), history.tally, [])
+        found["leak"] = Verdict(Finding("leak", 0.0, 0.0), history.totals, [])
     ranked = sorted(found.values(), key=lambda each: each.severity, reverse=True)
     if not ranked:
-        return [Verdict(HEALTHY, history.tally, [])]
+        return [Verdict(HEALTHY, history.totals, [])]
     # Where the trouble is most of the run, the evidence quotes the same totals as the rest of the report.
-    worst, whole = ranked[0], judge(history.tally, history.setting)
+    worst, whole = ranked[0], judge(history.totals, history.facts)
     lasted = sum(period.end - period.start for period in worst.periods)
     widespread = share(lasted, history.active_seconds) >= limit.MOST
     if (
@@ -45,19 +45,19 @@ def verdicts(history: History) -> list[Verdict]:
         and whole.cause == worst.finding.cause
         and (widespread or worst.finding.harm < limit.MOST * whole.harm)
     ):
-        ranked[0] = Verdict(whole, history.tally, [])
+        ranked[0] = Verdict(whole, history.totals, [])
     return ranked
 
 
 def _incidents(history: History) -> dict[str, Verdict]:
     alike: defaultdict[str, list[tuple[Period, float]]] = defaultdict(list)
     for _, period in sorted(history.troubled.items()):
-        if label := judge(period.tally, history.setting, at_any_size=True):
+        if label := judge(period.totals, history.facts, at_any_size=True):
             alike[label.cause].append((period, label.harm))
     found = {}
     for cause, labelled in alike.items():
-        tally = sum((period.tally for period, _ in labelled), Tally())
-        finding = judge(tally, history.setting)
+        totals = sum((period.totals for period, _ in labelled), PeriodTotals())
+        finding = judge(totals, history.facts)
         if finding is None or finding.cause != cause:
             continue
         worst_minute = max(
@@ -65,9 +65,9 @@ def _incidents(history: History) -> dict[str, Verdict]:
             for period, _ in labelled
         )
         if worst_minute >= limit.INCIDENT_HARM or _weighs(finding, history):
-            found[cause] = Verdict(finding, tally, [period for period, _ in labelled])
+            found[cause] = Verdict(finding, totals, [period for period, _ in labelled])
     return found
 
 
 def _weighs(finding: Finding, history: History) -> bool:
-    return finding.failures > 0 or share(finding.harm, history.tally.callers) >= limit.INCIDENT_SHARE
+    return finding.failures > 0 or share(finding.harm, history.totals.callers) >= limit.INCIDENT_SHARE

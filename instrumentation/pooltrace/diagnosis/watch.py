@@ -6,9 +6,10 @@ from typing import Any
 
 from pooltrace import settings
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.causes import Setting, judge
+from pooltrace.diagnosis.causes.rules import judge
+from pooltrace.diagnosis.history import PoolFacts
 from pooltrace.diagnosis.ledger import Ledger, site_key, statement_key
-from pooltrace.diagnosis.tally import Tally
+from pooltrace.diagnosis.totals import PeriodTotals
 from pooltrace.model.accounts import Account
 from pooltrace.model.activities import (
     ACTIVITIES,
@@ -44,10 +45,10 @@ class Watch:
         self._limits: Limits | None = None
         self._most_open = self._most_used = self._most_waiting = self._lost = 0
         self._server: dict[str, Any] | None = None
-        self._before = Tally()
+        self._before = PeriodTotals()
         self._open: dict[Lease, dict[str, Any]] = {}
         self._cut_off: deque[dict[str, Any]] = deque(maxlen=_MOST_OPEN)
-        self._troubled: dict[int, tuple[float, float, float, Tally]] = {}  # Weight, start, end, sums.
+        self._troubled: dict[int, tuple[float, float, float, PeriodTotals]] = {}  # Weight, start, end, sums.
 
     def holders(self) -> list[Lease]:
         return [lease for pool in self.account.pools.copy() for lease in pool.leases.copy()]
@@ -62,7 +63,7 @@ class Watch:
             self._lost = max(self._lost, len(pool.lost))
         self._most_open = max(self._most_open, len(self.account.sessions))
 
-    def look(self, moment: float, process: Tally, server: dict[str, Any] | None) -> bool:
+    def look(self, moment: float, process: PeriodTotals, server: dict[str, Any] | None) -> bool:
         """`process` is what the whole process did since the last look. Says whether the timeline changed."""
         ledger, tally = self.ledger, self.ledger.tally
         self._read_account()
@@ -81,7 +82,7 @@ class Watch:
         process = replace(process, elapsed=in_use, cpu=process.cpu * in_use / (process.elapsed or 1))
         tally = ledger.tally = tally + process
         lately, self._before = tally - self._before, replace(tally)
-        if finding := judge(lately, Setting(self.account.pooled), at_any_size=True):
+        if finding := judge(lately, PoolFacts(self.account.pooled), at_any_size=True):
             self._keep(wall_ns(moment) / 1e9, finding.harm + finding.failures, lately)
         badness = lately.waiting_for_returns + lately.timeouts + lately.held / 1000
         return ledger.timeline.consider(moment, badness, list(self.account.pools.copy()))
@@ -117,9 +118,11 @@ class Watch:
         hung = any(moment - connect.since >= limit.SLOW_CONNECT for connect in pool.connecting.copy())
         return hung or pool.last_connect_failure is not None
 
-    def _keep(self, time: float, weight: float, lately: Tally) -> None:
+    def _keep(self, time: float, weight: float, lately: PeriodTotals) -> None:
         period = int(time // PERIOD)
-        earlier, start, _, sums = self._troubled.get(period, (0.0, time - lately.elapsed, time, Tally()))
+        earlier, start, _, sums = self._troubled.get(
+            period, (0.0, time - lately.elapsed, time, PeriodTotals())
+        )
         self._troubled[period] = earlier + weight, start, time, sums + lately
         if len(self._troubled) > _MOST_PERIODS:
             del self._troubled[min(self._troubled.keys() - {period}, key=lambda key: self._troubled[key][0])]

@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from pooltrace.diagnosis.recording.saved import KEPT
 from pooltrace.diagnosis.timeline import place_of
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.records import Record
-
-KEPT = {False: 3, True: 2}  # By whether anything in the request failed.
 
 # Alone in a trace, these are a pool filling itself, or a task that no span ties to its later work.
 _NO_REQUEST = ("connect", "queue")

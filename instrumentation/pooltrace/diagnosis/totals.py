@@ -6,7 +6,7 @@ from pooltrace.model.activities import ACTIVITIES
 
 
 @dataclass
-class Tally:
+class PeriodTotals:
     # Callers' seconds by activity, work in progress included.
     executor_queue: float = 0
     pool_wait: float = 0
@@ -57,13 +57,13 @@ class Tally:
     failed_checks: float = 0
     times_full: float = 0  # Looks at the pool that found it had run out since the last.
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "PeriodTotals") -> "PeriodTotals":
         theirs = vars(other)
-        return Tally(**{name: value + theirs[name] for name, value in vars(self).items()})
+        return PeriodTotals(**{name: value + theirs[name] for name, value in vars(self).items()})
 
-    def __sub__(self, other: "Tally") -> "Tally":
+    def __sub__(self, other: "PeriodTotals") -> "PeriodTotals":
         theirs = vars(other)
-        return Tally(**{name: value - theirs[name] for name, value in vars(self).items()})
+        return PeriodTotals(**{name: value - theirs[name] for name, value in vars(self).items()})
 
     def nonzero(self) -> dict[str, float]:
         return {name: round(value, 6) for name, value in vars(self).items() if value}

@@ -1,0 +1,1 @@
+"""What each process records of its pools, and the files that it saves."""
