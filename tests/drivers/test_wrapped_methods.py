@@ -169,3 +169,17 @@ assert seen == [(abs, (-1,))]
 assert thread.ThreadPoolExecutor().submit(abs, -2).result(30) == 2
 """
     assert "run_sync_in_worker_thread" in run(source, postgres, receiver, tmp_path).stderr
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_uninstrumenting_leaves_only_the_other_wrapper(ours_first, postgres, receiver, tmp_path):
+    theirs = "psycopg.Cursor.execute = with_wrapt(vars(psycopg.Cursor)['execute'])\n"
+    both = f"OURS\n{theirs}" if ours_first else f"{theirs}OURS\n"
+    source = f"""
+import psycopg
+original = psycopg.Cursor.execute
+{both}
+PooltraceInstrumentor().uninstrument()
+assert vars(psycopg.Cursor)["execute"].__wrapped__ is original
+"""
+    run(source, postgres, receiver, tmp_path)
