@@ -81,7 +81,8 @@ def _readers(provider: Any) -> list[Any]:
     try:
         return list(_storages(provider))
     except UnsupportedSetup:
-        return list(private(provider, "_metric_readers"))
+        readers = private(provider, "_metric_readers", in_older=None)
+        return list(private(provider, "_sdk_config").metric_readers if readers is None else readers)
 
 
 def readers_of(provider: Any) -> list[Any]:
