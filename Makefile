@@ -3,12 +3,15 @@
 
 PYTHON ?= python3
 ARGS ?=
+# Test processes. Most tests wait for a server or a child, so there are more than there are cores.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 8))')
 
-.PHONY: help demo test lint bench bench-extras test-oldest test-newest test-free-threaded test-agents test-stack test-upstream mysqlclient constraints dashboard
+.PHONY: help demo test test-quick lint bench bench-extras test-oldest test-newest test-free-threaded test-agents test-stack test-upstream mysqlclient constraints dashboard
 
 help:
 	@echo "make demo           run a small application into pool exhaustion and show the report"
 	@echo "make test           run the tests"
+	@echo "make test-quick     run a broad sample of them in under a minute"
 	@echo "make lint           run ruff and mypy"
 	@echo "make bench          measure the agent's cost; ARGS=--all runs the whole matrix"
 	@echo "make bench-extras   add ddtrace and mysqlclient to that matrix"
@@ -23,12 +26,23 @@ help:
 	@echo "make constraints    pin the dependencies again; ARGS=--upgrade takes newer versions"
 
 inside = PATH="$$PWD/$(<D)/bin:$$PATH" $(<D)/bin/python -m
+parallel = --numprocesses $(JOBS) --dist loadgroup
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/pooltrace demo $(ARGS)
 
 test: .venv/.installed
-	$(inside) pytest --ignore=tests/agents --ignore=tests/free_threaded --ignore=tests/stack --ignore=tests/upstream $(ARGS)
+	$(inside) pytest $(parallel) $(addprefix --ignore=tests/,agents free_threaded stack upstream) $(ARGS)
+
+# Every stack through the main scenarios, and the quicker tests of each layer.
+quick = $(addprefix tests/contract/test_contract.py::test_,plain_transaction timeout failed_statement dirty_return) \
+	$(addprefix tests/,model sql dashboards drivers/test_psycopg_pools.py drivers/test_psycopg_statements.py \
+		queues/test_executors.py telemetry/test_both_backends.py telemetry/test_encoding.py harm/test_transparency.py \
+		diagnosis/test_verdict.py probe/test_address.py) \
+	$(wildcard tests/test_*.py)
+
+test-quick: .venv/.installed
+	$(inside) pytest $(parallel) $(quick) $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -39,7 +53,7 @@ bench: .venv-bench/.installed
 	$(inside) benchmarks $(ARGS)
 
 test-oldest test-newest: test-%: .venv-%/.installed
-	$(inside) pytest tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
+	$(inside) pytest $(parallel) tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
 
 test-free-threaded: .venv/.installed .venv-free-threaded/.installed
 	FREE_THREADED_PYTHON="$$PWD/.venv-free-threaded/bin/python" $(inside) pytest tests/free_threaded $(ARGS)

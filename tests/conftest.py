@@ -37,12 +37,27 @@ def pytest_configure(config):
             raise pytest.UsageError(without)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        # Tests that share a fixture of their module go to one process, so that it is made once.
+        if any(each[-1].scope == "module" for each in item._fixtureinfo.name2fixturedefs.values()):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
     for marker, (find, without) in OPTIONAL.items():
         if not find() and (needing := [item for item in items if item.get_closest_marker(marker)]):
             items[:] = [item for item in items if item not in needing]
             config.stash[left_out].append(f"{len(needing)} deselected because {without}")
             config.hook.pytest_deselected(items=needing)
+
+
+def pytest_sessionfinish(session):
+    getattr(session.config, "workeroutput", {})["left_out"] = session.config.stash[left_out]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and each finds the same."""
+    node.config.stash[left_out] = getattr(node, "workeroutput", {}).get("left_out", [])
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -93,5 +93,7 @@ def test_one_variable_switches_on_an_installed_package(requirement, source, post
     run_program("import importlib.util as u; assert not u.find_spec('psycopg')", tmp_path, python=python)
     call(*install, "psycopg[binary,pool]")
 
-    run_program(STAGED, tmp_path, receiver, python=python, DSN=postgres.dsn, POOLTRACE_ENABLED="true")
-    assert_staged_telemetry(receiver)
+    finished = run_program(
+        STAGED, tmp_path, receiver, python=python, DSN=postgres.dsn, POOLTRACE_ENABLED="true"
+    )
+    assert_staged_telemetry(receiver, finished)

@@ -35,9 +35,10 @@ def ours(receiver):
 def test_an_unmodified_program_delivers_everything(run, receiver, protocol, way):
     endpoint = receiver.grpc_endpoint if protocol == "grpc" else receiver.http_endpoint
     settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
-    assert run(STAGED, POOLTRACE_ENABLED="true", POOLTRACE_EXPORT=way, **settings).stderr == ""
+    finished = run(STAGED, POOLTRACE_ENABLED="true", POOLTRACE_EXPORT=way, **settings)
 
-    assert_staged_telemetry(receiver)
+    assert finished.stderr == ""
+    assert_staged_telemetry(receiver, finished)
     assert {request.protocol for request in receiver.requests} == {protocol}
     units = {metric.name: metric.unit for metric in METRICS}
     assert all(receiver.points(name)[0].unit == units[name] != "" for name in receiver.metric_names())

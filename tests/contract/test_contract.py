@@ -72,8 +72,13 @@ def test_plain_transaction(scene):
 
     spent = {activity: seconds - before[activity] for activity, seconds in agent.seconds().items()}
     assert spent["idle_in_transaction"] >= STAGED
-    for phase in ("execute", "commit"):
-        assert spent[phase] == pytest.approx(sum(span.duration for span in scene.spans(phase)), abs=0.02)
+    # On one stack a statement is prepared and then run, and its span covers the idle moment between the two.
+    between = (
+        spent["idle_in_transaction"] - STAGED if scene.stack.name == "SQLAlchemy (async), asyncpg" else 0
+    )
+    for phase, uncounted in (("execute", between), ("commit", 0)):
+        in_spans = sum(span.duration for span in scene.spans(phase))
+        assert -1e-5 <= in_spans - spent[phase] <= uncounted + 1e-5
     for lease in scene.spans("lease"):
         assert lease.attributes["code.file.path"].endswith("_stacks.py")
         assert lease.attributes["pooltrace.lease.idle_in_transaction_seconds"] >= STAGED

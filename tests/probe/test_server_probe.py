@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -86,13 +86,14 @@ def next_snapshot(sampler):
 
 
 def test_a_lock_wait_and_its_blocker(server):
+    started = now()
     sampler = Sampler(parse_address(server.dsn), server_probe.REPORT_INTERVAL)
     with closing(sampler), row_lock_wait(server) as (holder, waiter):
         wait_until(lambda: next_snapshot(sampler).blocked == {waiter: [holder]})
         snapshot = wait_until(lambda: (each := next_snapshot(sampler)).oldest_transaction and each)
     assert snapshot.sessions["active", "lock"] == snapshot.sessions["idle_in_transaction", "client"] == 1
     assert sum(snapshot.sessions.values()) == len(snapshot.backend_ids)
-    assert snapshot.oldest_transaction < 60
+    assert snapshot.oldest_transaction <= now() - started + 1  # MySQL counts whole seconds.
 
 
 def test_a_metadata_lock_on_mysql_is_a_wait_with_no_known_blocker(mysql):
@@ -150,9 +151,24 @@ def test_the_probe_is_not_traced(server, probing):
         assert not agent.spans()
 
 
+def between_samples(read):
+    """Runs on the probe's own thread, so that it never sees half of a sample."""
+    probe, result = pooltrace_agent._probe, Future()
+    apply = probe._apply
+
+    def apply_then_read(*arguments):
+        del probe._apply
+        apply(*arguments)
+        result.set_result(read())
+
+    probe._apply = apply_then_read
+    return result.result(30)
+
+
 def test_blockers_are_matched_to_leases(postgres, probing):
     with row_lock_wait(postgres):
         pass  # For its table.
+    started = now()
     options = {"min_size": 3, "max_size": 3, "name": "main"}
     with probing(postgres.dsn) as agent, ConnectionPool(postgres.dsn, **options) as pool:
         findings = partial(pooltrace_agent._probe.findings, account_for("main", pooled=True))
@@ -164,22 +180,24 @@ def test_blockers_are_matched_to_leases(postgres, probing):
         with ThreadPoolExecutor(2) as threads, pool.connection() as holder:
             line = sys._getframe().f_lineno - 1
             holder.execute(LOCK_ROW)
-            start, blocker = now(), backend_id(holder)
+            blocker = backend_id(holder)
             threads.map(lambda _: update(), range(2))
-            wait_until(lambda: (findings() or {}).get("lock_wait_seconds", 0) > 2)
+            wait_until(lambda: sum(bool(each.blocked_by) for each in sessions.copy().values()) == 2)
+            first = between_samples(findings)
+            wait_until(lambda: findings()["sampled_seconds"] > first["sampled_seconds"] + 1)
+            found = between_samples(findings)
+            assert found["sampled_seconds"] <= now() - started
             with pytest.raises(PoolTimeout):
                 pool.getconn(timeout=0.01)
-        waited = 2 * (now() - start)
         wait_until(lambda: not any(session.blocked_by for session in sessions.copy().values()))
-        found = findings()
         refusal = next(span for span in agent.spans("acquire") if span.events)
         blocked_by = [event.attributes.get("pooltrace.holder.blocked_by") for event in refusal.events]
     assert blocked_by == [None, blocker, blocker]
-    assert found["lock_wait_seconds"] == pytest.approx(waited, rel=0.4)
-    assert found["sampled_seconds"] >= found["lock_wait_seconds"] / 2
-    seconds = pytest.approx(found["lock_wait_seconds"], abs=0.3)
+    waited, sampled = (found[name] - first[name] for name in ("lock_wait_seconds", "sampled_seconds"))
+    assert waited == pytest.approx(2 * sampled)
+    seconds = pytest.approx(found["lock_wait_seconds"])
     expected = {"backend_id": blocker, "seconds": seconds, "site": f"{__file__}:{line}", "pool": "main"}
-    assert found["blockers"][0] == expected
+    assert found["blockers"] == [expected]
 
 
 def test_connections_without_a_pool_are_matched_on_mysql(mysql, probing):
@@ -228,12 +246,12 @@ def test_a_bad_dsn_gives_one_warning(probing, caplog):
 
 def test_pauses_grow_with_jitter_up_to_a_minute(postgres):
     sampler, pauses = Sampler(parse_address(dsn_for(postgres, postgres.user, "wrong")), 2.0), []
-    for _ in range(8):
+    for ceiling in (4, 8, 16, 32, 60, 60, 60, 60):
+        before = now()
         with pytest.raises(psycopg.OperationalError):
             sampler.sample()
         pauses.append(sampler.due - now())
-    ceilings = [4, 8, 16, 32, 60, 60, 60, 60]
-    assert all(ceiling / 2 - 0.5 < pause <= ceiling for pause, ceiling in zip(pauses, ceilings, strict=True))
+        assert before + ceiling / 2 <= sampler.due <= now() + ceiling
     assert max(pauses[4:]) - min(pauses[4:]) > 0.05
 
 

@@ -58,8 +58,10 @@ def test_workers_share_one_connection_and_pass_it_on(postgres, tmp_path):
         assert [ask(worker)[0] for worker in workers] == [True, False, False]
         assert len(observer.execute(PROBES).fetchall()) == 1
 
-        sampled = ask(holder, "select pg_advisory_lock(7302)")[1]["sampled_seconds"]
+        ask(holder, "select pg_advisory_lock(7302)")
         send(waiter, "select pg_advisory_lock(7302)")
+        wait_until(lambda: observer.execute("select from pg_locks where not granted").fetchall())
+        sampled = ask(holder)[1]["sampled_seconds"]
         wait_until(lambda: ask(holder)[1]["sampled_seconds"] > sampled + 1.5)
         assert ask(holder, "select pg_advisory_unlock(7302)")[1]["lock_wait_seconds"] == 0
         found = json.loads(waiter.stdout.readline())[1]

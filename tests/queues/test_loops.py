@@ -13,6 +13,7 @@ import uvloop
 
 from pooltrace.model import loops
 from tests.support.agent import wait_until
+from tests.support.stopwatch import Stopwatch, lasted
 
 LAG = "pooltrace.event_loop.lag"
 
@@ -43,20 +44,29 @@ def use_database(agent, postgres):
 
 
 def test_blocked_time_is_told_from_waiting(agent, run):
-    async def main():
-        blocked = 0
-        for _ in range(3):
-            await asyncio.sleep(0.2)
-            start = time.perf_counter()
-            time.sleep(0.2)
-            blocked += time.perf_counter() - start
-        return blocked
+    """A busy machine can stall the loop, or the agent's thread, so each is tried until it is clean."""
 
-    blocked = run(main())
-    found = loops.findings()
-    assert found["blocked_seconds"] == pytest.approx(blocked, abs=0.2)
-    assert found["watched_seconds"] >= 1.1
-    assert 0.15 < found["max_lag_seconds"] < blocked
+    async def blocked_in(pause):
+        with Stopwatch() as watch:
+            before = loops.findings()["blocked_seconds"]
+            await asyncio.sleep(0.03)  # The callback that asking has just sent must not see the pause.
+            await pause(0.2)
+            await asyncio.sleep(0)
+            found = loops.findings()["blocked_seconds"] - before
+        return found, watch.seconds
+
+    async def block(seconds):
+        time.sleep(seconds)
+
+    with Stopwatch() as whole:
+        before = loops.findings()
+        for _ in range(3):
+            wait_until(lambda: run(blocked_in(asyncio.sleep))[0] == 0)
+            blocked, measured = wait_until(lambda: (each := run(blocked_in(block)))[0] > 0.15 and each)
+            assert blocked <= measured
+        found = loops.findings()
+    assert lasted(found["watched_seconds"] - before["watched_seconds"], 1.2, whole.seconds)
+    assert 0.15 < found["max_lag_seconds"] < found["blocked_seconds"]
     assert agent.value(LAG) == found["max_lag_seconds"]
 
 
@@ -88,19 +98,26 @@ def test_a_stopped_loop_is_not_blocked(run):
         await asyncio.sleep(0.03)
         asyncio.get_running_loop().call_soon(asyncio.get_running_loop().call_soon, time.sleep, 0.03)
 
+    async def be_watched():
+        watched = loops.findings()["watched_seconds"]
+        while loops.findings()["watched_seconds"] < watched + 0.05:
+            await asyncio.sleep(0.01)
+
     run(stop_with_a_callback_waiting())
     before = loops.findings()
     time.sleep(0.7)
-    run(asyncio.sleep(0.05))
-    after = loops.findings()
-    assert after["max_lag_seconds"] < 0.5
-    assert 0 < after["watched_seconds"] - before["watched_seconds"] < 0.5
+    with Stopwatch() as running:
+        run(be_watched())
+        after = loops.findings()
+    assert after["max_lag_seconds"] <= max(before["max_lag_seconds"], running.seconds)
+    assert lasted(after["watched_seconds"] - before["watched_seconds"], 0.05, running.seconds)
 
 
 def test_the_application_sees_nothing(new_loop, use_database, caplog):
     async def main():
         await use_database()
-        await asyncio.sleep(0.05)
+        while not loops.findings()["watched_seconds"] > 0.05:
+            await asyncio.sleep(0.01)
         return len(asyncio.all_tasks())
 
     with warnings.catch_warnings(record=True) as caught:

@@ -122,7 +122,7 @@ def running_agent(receiver, tracer_provider=None, meter_provider=None, **options
     assert faults.count == agent.expected_faults, "the agent swallowed a fault: see the captured log"
 
 
-def wait_until(condition, timeout=10.0):
+def wait_until(condition, timeout=30.0):
     """Poll for a state that nothing signals, such as a row in pg_stat_activity."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
