@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashboards.colours import Colour
-from pooltrace.cli.html_report import page
-from pooltrace.cli.palette import DATABASE, HELD, INKS, QUEUED, UPKEEP, WAITING
-from pooltrace.cli.screen import Screen, cells_of, fit
-from pooltrace.cli.text_report import report_lines, waterfall_lines
+from pooltrace.cli.views.html_report import page
+from pooltrace.cli.views.palette import DATABASE, HELD, INKS, QUEUED, UPKEEP, WAITING
+from pooltrace.cli.views.screen import Screen, cells_of, fit
+from pooltrace.cli.views.text_report import report_lines, waterfall_lines
 from tests.cli.command import pooltrace
 from tests.support.browser import find_browser
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pooltrace.cli.html_report import page
-from pooltrace.cli.screen import Screen
-from pooltrace.cli.text_report import report_lines
+from pooltrace.cli.views.html_report import page
+from pooltrace.cli.views.screen import Screen
+from pooltrace.cli.views.text_report import report_lines
 from pooltrace.diagnosis.explain import CAUSES
 from tests.diagnosis.staging import sql, staged_report, steady
 

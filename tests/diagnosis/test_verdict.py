@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,7 @@ from pooltrace.model.activities import EXECUTE, IDLE_HELD, POOL_WAIT
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.records import Parent, Shape
+from tests.support.programs import environment
 
 NO_TRACE = Parent(0, 0, False)
 CALM = {"requests": 10, "query": 0.05}
@@ -144,3 +147,9 @@ def test_the_manual_lists_every_threshold():
     manual = (Path(__file__).parents[2] / "docs/report.md").read_text()
     listed = {name: float(value) for name, value in re.findall(r"^\| `([A-Z_]+)` \| ([\d.]+)", manual, re.M)}
     assert listed == {name: value for name, value in vars(thresholds).items() if name.isupper()}
+
+
+def test_making_a_report_imports_none_of_the_running_agent():
+    program = "import sys, pooltrace.diagnosis.report, pooltrace.diagnosis.snapshots; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True).split()
+    assert [name for name in loaded if name.startswith("pooltrace.model.")] == ["pooltrace.model.activities"]

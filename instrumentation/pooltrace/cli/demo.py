@@ -6,15 +6,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from pooltrace.cli.observe import (
-    CommandError,
-    Observed,
-    add_file_arguments,
-    check_files,
-    observe,
-    write_files,
-)
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.errors import CommandError
+from pooltrace.cli.observe import Observed, observe
+from pooltrace.cli.report_files import add_file_arguments, check_files, write_files
+from pooltrace.cli.views.escapes import printable
 
 STORIES = {
     "pool_too_small": "a rush of customers on a shop with 4 connections",
@@ -106,8 +101,8 @@ def _say(line: str) -> None:
 
 
 def _show(observed: Observed) -> None:
-    from pooltrace.cli.screen import Screen
-    from pooltrace.cli.text_report import report_lines, waterfall_lines
+    from pooltrace.cli.views.screen import Screen
+    from pooltrace.cli.views.text_report import report_lines, waterfall_lines
 
     screen, pools = Screen.of(sys.stdout), observed.report["pools"]
     if pools:

@@ -5,7 +5,7 @@ import re
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pooltrace.cli.observe import CommandError
+from pooltrace.cli.errors import CommandError
 
 _CONNECT_SECONDS = 5
 _UNREACHABLE = 1

@@ -19,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 import pooltrace_startup
 from pooltrace import __version__, agent, faults, settings
 from pooltrace.cli.endpoints import try_endpoints
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.views.escapes import printable
 from pooltrace.integrations.integration import Integration
 from pooltrace.integrations.registry import integrations, outcomes
 from pooltrace.telemetry.instance import pipeline

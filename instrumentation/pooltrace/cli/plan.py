@@ -1,7 +1,6 @@
 """`pooltrace plan`: how large a pool must be, and whether it fits the server and the request's deadline."""
 
 import argparse
-import sys
 from dataclasses import dataclass
 from decimal import Context
 from fractions import Fraction
@@ -14,10 +13,10 @@ from pooltrace.cli.plan_input import (
     flag,
     read_input,
 )
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.views.escapes import printable
 from pooltrace.diagnosis.capacity import Load, ServerBudget, time_to_spare
 
-FITS, DOES_NOT_FIT, BAD_INPUT = 0, 1, 2
+FITS, DOES_NOT_FIT = 0, 1
 
 
 @dataclass
@@ -37,8 +36,7 @@ def run(args: argparse.Namespace) -> int:
         given = read_input(args)
         sections = _plan(given)
     except PlanInputError as error:
-        print(f"pooltrace plan: {printable(str(error))}", file=sys.stderr)
-        return BAD_INPUT
+        return error.tell("plan")
     if given.source:
         print(f"From {printable(given.source)}", end="\n\n")
     if given.cause not in (None, "healthy", "pool_too_small"):

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Final, Literal
 
+from pooltrace.cli.errors import CommandError
 from pooltrace.diagnosis.capacity import DEFAULT_HEADROOM, exact
+from pooltrace.diagnosis.report_format import PoolReport
 from pooltrace.durations import parse_duration
 
 UNLIMITED: Final = "none"
@@ -17,8 +19,15 @@ Timeout = Fraction | Literal["none"]
 _LARGEST_NUMBER = 10**12
 _LARGEST_REPORT_MB = 100
 
+_ReportKey = Literal[
+    "acquires", "active_seconds", "mean_hold_seconds", "processes", "max_size", "acquire_timeout_seconds"
+]
+# The key of a report's pool that stands in for each flag. A limit may be null, for none, or missing.
+_LOAD_KEYS: dict[str, _ReportKey] = {"hold": "mean_hold_seconds", "instances": "processes"}
+_LIMIT_KEYS: dict[str, _ReportKey] = {"pool_max": "max_size", "acquire_timeout": "acquire_timeout_seconds"}
 
-class PlanInputError(Exception):
+
+class PlanInputError(CommandError):
     """The input describes nothing that can be planned. The message says why."""
 
 
@@ -145,7 +154,7 @@ def read_input(args: argparse.Namespace) -> PlanInput:
     return PlanInput(**given)
 
 
-def _choose_pool(path: str, name: str | None) -> dict[str, Any]:
+def _choose_pool(path: str, name: str | None) -> PoolReport:
     pools = _read_pools(path)
     for pool in pools:
         if pool.get("pooled") is True if name is None else pool["name"] == name:
@@ -155,7 +164,8 @@ def _choose_pool(path: str, name: str | None) -> dict[str, Any]:
     raise PlanInputError(f"{path} has {problem}" + (f"; --pool takes: {names}" if names else ""))
 
 
-def _read_pools(path: str) -> list[dict[str, Any]]:
+def _read_pools(path: str) -> list[PoolReport]:
+    """Only names are checked here, and each other key where it is used: the file may be hand-made."""
     limit = _LARGEST_REPORT_MB * 10**6
     try:
         with open(path, "rb") as file:
@@ -173,12 +183,11 @@ def _read_pools(path: str) -> list[dict[str, Any]]:
     raise PlanInputError(f"{path} is not a report from `pooltrace run --json`: it has no list of named pools")
 
 
-def _fill_from_report(given: dict[str, Any], pool: dict[str, Any], path: str) -> None:
+def _fill_from_report(given: dict[str, Any], pool: PoolReport, path: str) -> None:
     source = given["source"] = f"pool {pool['name']} in {path}"
-
     given["cause"] = pool.get("cause")
 
-    def field(key: str, parse: Callable[[str], Any], instead: str) -> Any:
+    def field(key: _ReportKey, parse: Callable[[str], Any], instead: str) -> Any:
         try:
             if pool.get(key) is None:
                 raise ValueError("it has no value")
@@ -188,9 +197,9 @@ def _fill_from_report(given: dict[str, Any], pool: dict[str, Any], path: str) ->
 
     if "rate" not in given:
         given["rate"] = field("acquires", _count, "rate") / field("active_seconds", _positive_seconds, "rate")
-    for name, key in (("hold", "mean_hold_seconds"), ("instances", "processes")):
+    for name, key in _LOAD_KEYS.items():
         if name not in given:
             given[name] = field(key, _FLAGS[name][0], name)
-    for name, key in (("pool_max", "max_size"), ("acquire_timeout", "acquire_timeout_seconds")):
+    for name, key in _LIMIT_KEYS.items():
         if name not in given and key in pool:
             given[name] = UNLIMITED if pool[key] is None else field(key, _FLAGS[name][0], name)

@@ -5,8 +5,10 @@ import os
 import sys
 from contextlib import suppress
 
-from pooltrace.cli.observe import CommandError, add_file_arguments, check_files, observe, write_files
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.errors import CommandError
+from pooltrace.cli.observe import observe
+from pooltrace.cli.report_files import add_file_arguments, check_files, write_files
+from pooltrace.cli.views.escapes import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
     except CommandError as error:
         return error.tell("run")
 
-    from pooltrace.cli.screen import Screen
-    from pooltrace.cli.text_report import report_lines
+    from pooltrace.cli.views.screen import Screen
+    from pooltrace.cli.views.text_report import report_lines
 
     with suppress(OSError):  # The terminal may be gone, and the files are still wanted.
         if report["pools"]:

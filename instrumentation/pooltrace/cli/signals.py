@@ -22,7 +22,7 @@ _PASSED_ON = {
     signal.SIGWINCH,
     signal.SIGALRM,
 }
-# It inherits our blocked signals. Asked about one, it says whether that is pending, and clears it.
+# The witness inherits our blocked signals. Sent a signal's number, it says if that is pending, and clears it.
 _WITNESS = """
 import os, signal
 while asked := os.read(0, 1):
@@ -59,7 +59,7 @@ def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> in
                         child.send_signal(number)
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
     finally:
-        for late in signal.sigpending() & awaited:  # They must not cost the user the report.
+        for late in signal.sigpending() & awaited:  # Once unblocked, these would kill us before the report.
             signal.sigwait([late])
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         signal.signal(signal.SIGCHLD, handler)

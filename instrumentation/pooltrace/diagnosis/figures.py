@@ -25,5 +25,5 @@ def counted(count: float, noun: str) -> str:
 
 
 def short_place(place: str) -> str:
-    """A file's name, folder and line are enough to find it."""
+    """Cuts `path:line` to the last folder, the file and the line, which are enough to find it."""
     return os.sep.join(place.split(os.sep)[-2:])

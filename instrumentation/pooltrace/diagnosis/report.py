@@ -1,22 +1,29 @@
-"""The report as plain data: what `--json` writes, and what the terminal and HTML views show."""
-
-from typing import Any
+"""Makes the report from a run's histories. `report_format.py` describes its fields."""
 
 from pooltrace.diagnosis.explain import explain
 from pooltrace.diagnosis.figures import duration
 from pooltrace.diagnosis.histogram import Histogram
+from pooltrace.diagnosis.history import History, Run
 from pooltrace.diagnosis.recording.saved import KEPT
-from pooltrace.diagnosis.snapshots import History, Run
+from pooltrace.diagnosis.report_format import (
+    Holder,
+    Incident,
+    Limits,
+    Percentiles,
+    PoolReport,
+    Report,
+    Request,
+    Statement,
+    Timeline,
+)
 from pooltrace.diagnosis.verdict import Verdict, verdicts
 from pooltrace.telemetry import catalogue
 
-Report = dict[str, Any]
-
-_LISTED = 10
+_LISTED = 10  # Call sites, and statements.
 
 
 def build_report(run: Run, started: float, seconds: float) -> Report:
-    """`started` is on the wall clock. Every other time in the report counts from it."""
+    """`started` is Unix time. Every other time in the report counts from it."""
     judged = [(history, verdicts(history)) for history in run.pools]
     judged.sort(key=lambda each: (each[1][0].severity, each[0].totals.callers), reverse=True)
     return {
@@ -29,7 +36,7 @@ def build_report(run: Run, started: float, seconds: float) -> Report:
     }
 
 
-def _pool(history: History, found: list[Verdict], started: float) -> Report:
+def _pool(history: History, found: list[Verdict], started: float) -> PoolReport:
     worst, totals, holds = found[0], history.totals, history.histograms["hold"]
     told = explain(worst.finding.cause, history, worst.totals)
     incident = _incident(worst, started)
@@ -47,12 +54,15 @@ def _pool(history: History, found: list[Verdict], started: float) -> Report:
         "pooled": history.pooled,
         "cause": worst.finding.cause,
         "other_causes": [other.finding.cause for other in found[1:]],
-        **told._asdict(),
+        "headline": told.headline,
+        "evidence": told.evidence,
+        "bigger_pool": told.bigger_pool,
+        "advice": told.advice,
         "bigger_pool_helps": told.bigger_pool.startswith("Yes"),
         "seconds": totals.seconds,
         "incident": incident,
         "processes": max(1, history.processes),
-        **(history.limits if history.pooled else {"max_size": None, "acquire_timeout_seconds": None}),
+        **_limits(history),
         "active_seconds": history.active_seconds,
         "acquires": round(totals.acquires),
         "timeouts": round(totals.timeouts),
@@ -72,19 +82,25 @@ def _pool(history: History, found: list[Verdict], started: float) -> Report:
     }
 
 
-def _incident(verdict: Verdict, started: float) -> Report | None:
+def _limits(history: History) -> Limits:
+    if not history.pooled:
+        return {"max_size": None, "acquire_timeout_seconds": None}
+    return history.limits or {}
+
+
+def _incident(verdict: Verdict, started: float) -> Incident | None:
     if not verdict.periods:
         return None
     start, end = verdict.periods[0].start - started, verdict.periods[-1].end - started
     return {"start": max(0.0, start), "end": end, "seconds": verdict.totals.seconds}
 
 
-def _percentiles(histogram: Histogram) -> Report:
-    ranks = {f"p{rank}": histogram.percentile(rank) for rank in (50, 95, 99)}
-    return {"count": histogram.count, **ranks, "max": histogram.high}
+def _percentiles(histogram: Histogram) -> Percentiles:
+    p50, p95, p99 = map(histogram.percentile, (50, 95, 99))
+    return {"count": histogram.count, "p50": p50, "p95": p95, "p99": p99, "max": histogram.high}
 
 
-def _holders(history: History) -> list[Report]:
+def _holders(history: History) -> list[Holder]:
     ranked = sorted(
         history.sites.items(), key=lambda item: (history.leaked[item[0]], item[1].seconds), reverse=True
     )
@@ -102,7 +118,7 @@ def _holders(history: History) -> list[Report]:
     ]
 
 
-def _statements(history: History) -> list[Report]:
+def _statements(history: History) -> list[Statement]:
     ranked = sorted(history.statements.items(), key=lambda item: -item[1].seconds)
     return [
         {
@@ -117,19 +133,21 @@ def _statements(history: History) -> list[Report]:
     ]
 
 
-def _timeline(history: History, started: float) -> Report | None:
+def _timeline(history: History, started: float) -> Timeline | None:
     if (timeline := history.timeline) is None:
         return None
     return {
         "start": timeline["start"] - started,
-        **{key: timeline[key] for key in ("seconds", "holds", "waits")},
+        "seconds": timeline["seconds"],
+        "holds": timeline["holds"],
+        "waits": timeline["waits"],
     }
 
 
-def _requests(history: History, started: float) -> list[Report]:
+def _requests(history: History, started: float) -> list[Request]:
     ranked = sorted(history.requests, key=lambda request: -request["seconds"])
     return [
-        request | {"start": request["start"] - started}
+        {**request, "start": request["start"] - started}
         for failed, kept in KEPT.items()
         for request in [each for each in ranked if each["failed"] == failed][:kept]
     ]

@@ -1,92 +1,51 @@
 """Joins the snapshots of a run's processes into one history for each pool."""
 
 import json
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.histogram import Histogram
-from pooltrace.diagnosis.history import PoolFacts
-from pooltrace.diagnosis.recording.saved import EXHIBITS, SUMS, Key, Usage
+from pooltrace.diagnosis.history import History, Period, Run
+from pooltrace.diagnosis.recording.saved import (
+    EXHIBITS,
+    SUMS,
+    Exhibits,
+    Key,
+    OpenLease,
+    SavedPool,
+    Snapshot,
+    Usage,
+)
 from pooltrace.diagnosis.totals import PeriodTotals, share
 
 
-class Period(NamedTuple):
-    start: float
-    end: float
-    totals: PeriodTotals
-
-
-@dataclass
-class History:
-    name: str
-    pooled: bool
-    processes: int = 0
-    limits: dict[str, Any] = field(default_factory=dict)  # Empty where the pool closed before any look.
-    active: tuple[float, float] | None = None
-    most_used: int = 0
-    most_waiting: int = 0
-    totals: PeriodTotals = field(default_factory=PeriodTotals)
-    troubled: dict[int, Period] = field(default_factory=dict)
-    counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
-    sites: defaultdict[Key, Usage] = field(default_factory=lambda: defaultdict(Usage))
-    statements: defaultdict[Key, Usage] = field(default_factory=lambda: defaultdict(Usage))
-    connect_errors: Counter[str] = field(default_factory=Counter)
-    leaked: Counter[Key] = field(default_factory=Counter)  # Collected or abandoned, by call site.
-    leaked_share: float = 0.0
-    abandoned_idle: float = 0.0
-    is_leaking: bool = False  # Plainly so, whether or not anyone has had to wait yet.
-    max_loop_lag: float = 0.0
-    servers: list[dict[str, Any]] = field(default_factory=list)
-    timeline: dict[str, Any] | None = None
-    requests: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def facts(self) -> PoolFacts:
-        leaked_idle = share(self.abandoned_idle + self.totals.collected_idle, self.totals.long_idle)
-        return PoolFacts(self.pooled, self.leaked_share, leaked_idle, self.max_loop_lag)
-
-    @property
-    def max_size(self) -> int | None:
-        return self.limits.get("max_size")
-
-    @property
-    def active_seconds(self) -> float:
-        return self.active[1] - self.active[0] if self.active else 0.0
-
-
-class Run(NamedTuple):
-    processes: int
-    faults: int
-    pools: list[History]
-    incomplete: int = 0  # Processes without a last save: killed, or still running.
-
-
 def read_run(folder: Path) -> Run:
-    pools: dict[tuple[str, bool], History] = {}
     snapshots = [json.loads(path.read_bytes()) for path in sorted(folder.glob(f"*{SUMS}"))]
+    exhibits = [
+        each for path in sorted(folder.glob(f"*{EXHIBITS}")) for each in json.loads(path.read_bytes())
+    ]
+    return join(snapshots, exhibits)
+
+
+def join(snapshots: list[Snapshot], exhibits: list[Exhibits]) -> Run:
+    pools: dict[tuple[str, bool], History] = {}
     for snapshot in snapshots:
         for saved in snapshot["pools"]:
             key = saved["name"], saved["pooled"]
             _add_process(pools.setdefault(key, History(*key)), saved, snapshot["max_loop_lag"])
-    for path in sorted(folder.glob(f"*{EXHIBITS}")):
-        for saved in json.loads(path.read_bytes()):
-            if history := pools.get((saved["name"], saved["pooled"])):
-                history.requests += saved["requests"]
-                timelines = filter(None, (history.timeline, saved["timeline"]))
-                history.timeline = max(timelines, key=lambda each: each["badness"], default=None)
-    # Threads that race to make Django's pool leave spare ones, which are never opened.
-    used = [each for each in pools.values() if each.active] or [
-        each for each in pools.values() if each.pooled
-    ]
+    for examples in exhibits:
+        if history := pools.get((examples["name"], examples["pooled"])):
+            history.requests += examples["requests"]
+            timelines = [each for each in (history.timeline, examples["timeline"]) if each]
+            history.timeline = max(timelines, key=lambda each: each["badness"]) if timelines else None
+    # Unused pools are shown only if there is nothing else: threads that race to make Django's leave spares.
+    used = [each for each in pools.values() if each.active]
+    shown = used or [each for each in pools.values() if each.pooled]
     incomplete = sum(not snapshot.get("ended", True) for snapshot in snapshots)
-    return Run(len(snapshots), sum(snapshot["faults"] for snapshot in snapshots), used, incomplete)
+    return Run(len(snapshots), sum(snapshot["faults"] for snapshot in snapshots), shown, incomplete)
 
 
-def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -> None:
+def _add_process(history: History, saved: SavedPool, max_loop_lag: float) -> None:
     totals = PeriodTotals(**saved["tally"])
     history.totals += totals
     # A server's parent process may make a pool and leave the work to its children.
@@ -119,24 +78,25 @@ def _add_process(history: History, saved: dict[str, Any], max_loop_lag: float) -
     for place, function, usage in saved["sites"]:
         history.sites[place, function].add(Usage(**usage))
     for lease in saved["open"]:
-        history.sites[tuple(lease["site"])].add(Usage(1, lease["held"], lease["held"], lease["idle"]))
+        history.sites[_site(lease)].add(Usage(1, lease["held"], lease["held"], lease["idle"]))
     _add_leaks(history, saved)
 
 
-def _add_leaks(history: History, saved: dict[str, Any]) -> None:
-    """Slots belong to one process, so leaks are weighed for each."""
+def _add_leaks(history: History, saved: SavedPool) -> None:
+    """Each process has its own pool, so its leaks are weighed against that pool's size."""
     abandoned = [lease for lease in saved["open"] if lease["abandoned"]] + saved["cut_off"]
-    history.leaked.update(tuple(lease["site"]) for lease in abandoned)
+    history.leaked.update(_site(lease) for lease in abandoned)
 
     collected = saved["counts"]["pooltrace.leaks"].get("collected", 0)
     if collected:
-        # One that was overdue first has no record of its collection: it is reported, yet no longer open.
-        still_open = Counter(tuple(lease["site"]) for lease in saved["open"] if lease["reported"])
+        # A borrow that was reported as overdue gets no second record when it is collected.
+        # So those are counted as the ones that were reported, and are no longer open.
+        still_open = Counter(_site(lease) for lease in saved["open"] if lease["reported"])
         for place, function, usage in saved["sites"]:
             if count := usage["collected"] + max(0, usage["unreturned"] - still_open[place, function]):
                 history.leaked[place, function] += count
 
-    size = (saved["limits"] or {}).get("max_size") or saved["most_used"]
+    size = (saved["limits"] and saved["limits"]["max_size"]) or saved["most_used"]
     # Some pools get a slot back when its connection is collected, and others lose it.
     history.leaked_share = max(history.leaked_share, share(len(abandoned) + saved["lost_slots"], size))
     history.abandoned_idle += sum(lease["idle_for"] for lease in abandoned)
@@ -145,3 +105,9 @@ def _add_leaks(history: History, saved: dict[str, Any]) -> None:
     history.is_leaking |= for_certain >= limit.REPEATED or (
         for_long > 1 and share(for_long, size) >= limit.MOST
     )
+
+
+def _site(lease: OpenLease) -> Key:
+    """JSON made the pair a list, which cannot be a key."""
+    place, function = lease["site"]
+    return place, function

@@ -9,30 +9,31 @@ IDLE_TRANSACTION = 0.15  # Idle time in a transaction that matters even when nob
 LONG_IDLE_TRANSACTION = 10.0  # The same, for one that does not recur.
 SLOW_CONNECT = 2.0
 
-# Callers are starved, or queue for threads, above both a share of their time and a mean in seconds.
+# Waiting for the pool, or for a thread, counts above both a share of callers' time and a mean in seconds.
 WAIT_SHARE = 0.25
 MEAN_WAIT = 0.002
 QUEUE_SHARE = 0.5
 MEAN_QUEUE = 0.01
 
 MOST = 0.5  # Of a starved pool's slots or time: what takes this much is why it is starved.
-SLOW_SHARE = 0.33  # Of database time, when nobody waits.
-LOCK_ERROR_SHARE = 0.25  # Of slow statements' time. Those that got their lock in the end look merely slow.
+SLOW_SHARE = 0.33  # Of database time: this much slow work is a finding even when nobody waits.
+LOCK_ERROR_SHARE = 0.25  # If this much of slow statements' time ended in lock errors, all of it was locks.
 ERROR_RATE = 0.01  # Lock errors or statement timeouts, per statement.
-CONNECT_ERROR_RATE = 0.1
-BLOCKED_LOOP_SHARE = 0.25
+CONNECT_ERROR_RATE = 0.1  # Failed connects per attempt, without a pool.
+BLOCKED_LOOP_SHARE = 0.25  # Of the event loop's time.
 LAGS_IN_A_STATEMENT = 10  # A statement longer than this many of the loop's worst lags is slow by itself.
 BUSY_PROCESS = 0.85  # Of one core.
 
+# Reconnecting is churn once it reaches all three of these.
 RECONNECTS = 15
-RECONNECT_RATE = 1.0  # A second, in one process.
+RECONNECT_RATE = 1.0  # Per second, in one process.
 RECONNECT_SHARE = 0.1  # Of the time spent connecting and in the database.
 
 # A borrow that was never returned is abandoned once it has been idle for longer than both of these.
 ABANDONED = 0.25
 ABANDONED_HOLDS = 3  # Times the 99th percentile of the borrows that came back.
 
-# Less than this is no finding.
+# Fewer seconds lost than this, or fewer repeats of an error, is no finding.
 LEAST_HARM = 1.0
 REPEATED = 3
 # An incident needs a failure, this share of the whole run's time, or this many seconds lost in a minute.

@@ -1,4 +1,4 @@
-"""The sums that describe one pool over a stretch of time. They add up across stretches and processes."""
+"""The sums that describe one pool over a period of time. They add up across periods and processes."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,8 @@ class PeriodTotals:
     idle_in_transaction: float = 0
     idle_held: float = 0
 
-    # Of those, seconds in work that finished quickly. The rest is slow, so a statement that never ends is.
+    # The part of those seconds in work that finished quickly. All the rest counts as slow, so that a
+    # statement which never ends is slow too.
     quick_execute: float = 0
     quick_read: float = 0
     quick_commit: float = 0
@@ -27,17 +28,18 @@ class PeriodTotals:
 
     collected_idle: float = 0  # In borrows that the garbage collector ended.
 
-    elapsed: float = 0  # Summed over processes.
+    elapsed: float = 0  # Wall-clock seconds while the pool was in use, summed over processes.
     cpu: float = 0
-    loop_watched: float = 0
+    loop_watched: float = 0  # Seconds for which an event loop was watched.
     loop_blocked: float = 0
-    probed: float = 0
+    probed: float = 0  # Seconds for which the server probe was sampling.
     probed_lock_wait: float = 0
     failed_lock_wait: float = 0  # In statements that ended with a lock timeout or a deadlock.
-    connecting: float = 0  # In the background too.
-    acquiring_while_connecting: float = 0
-    waiting_while_unreachable: float = 0
+    connecting: float = 0  # Unlike `connect`, this includes the connects that a pool makes in the background.
+    acquiring_while_connecting: float = 0  # In acquires, while the pool was opening a connection.
+    waiting_while_unreachable: float = 0  # For a pool that had room, while its connects failed or hung.
 
+    # Counts. The `refused_` ones are acquires that failed, by the reason.
     acquires: float = 0
     statements: float = 0
     slow_statements: float = 0
@@ -55,7 +57,7 @@ class PeriodTotals:
     failed_connects: float = 0
     reconnects: float = 0  # Connects beyond the most connections that were ever open at once.
     failed_checks: float = 0
-    times_full: float = 0  # Looks at the pool that found it had run out since the last.
+    times_full: float = 0  # How many of the recorder's periodic checks found that the pool had been full.
 
     def __add__(self, other: "PeriodTotals") -> "PeriodTotals":
         theirs = vars(other)
@@ -86,7 +88,7 @@ class PeriodTotals:
 
     @property
     def callers(self) -> float:
-        """Without the queue for threads, which is only as long as the threads are slow."""
+        """All of callers' time but the wait for a thread, which is often only an effect of the rest."""
         return self.pool_wait + self.connect + self.health_check + self.held + self.release
 
     @property
@@ -120,5 +122,5 @@ def share(part: float, whole: float) -> float:
 
 
 def per(total: float, count: float) -> float:
-    """Work that is still in progress has not been counted, so there is at least one."""
+    """A mean. Work in progress has seconds but no count yet, so the count is taken as at least one."""
     return total / max(1.0, count)

@@ -4,19 +4,21 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pooltrace.diagnosis import thresholds as limit
-from pooltrace.diagnosis.causes.rules import Finding, judge
-from pooltrace.diagnosis.snapshots import History, Period
+from pooltrace.diagnosis.causes import healthy, leak
+from pooltrace.diagnosis.causes.common import Finding
+from pooltrace.diagnosis.causes.rules import judge
+from pooltrace.diagnosis.history import History, Period
 from pooltrace.diagnosis.totals import PeriodTotals, share
 
-HEALTHY = Finding("healthy", 0.0, 0.0)
+HEALTHY = Finding(healthy.NAME, 0.0, 0.0)
 
 _MINUTE = 60.0
 
 
 class Verdict(NamedTuple):
     finding: Finding
-    totals: PeriodTotals  # What it rests on.
-    periods: list[Period]  # Empty unless that is a small part of the run.
+    totals: PeriodTotals  # The totals that were judged.
+    periods: list[Period]  # When the trouble came. Empty if the verdict is for the run as a whole.
 
     @property
     def severity(self) -> tuple[bool, bool, float]:
@@ -29,10 +31,10 @@ def verdicts(history: History) -> list[Verdict]:
     found = _incidents(history)
     rest = history.totals - sum((each.totals for each in found.values()), PeriodTotals())
     finding = judge(rest, history.facts)
-    if finding and finding.cause not in found and (not found or _weighs(finding, history)):
+    if finding and finding.cause not in found and (not found or _matters(finding, history)):
         found[finding.cause] = Verdict(finding, rest, [])
-    if history.is_leaking and "leak" not in found:
-        found["leak"] = Verdict(Finding("leak", 0.0, 0.0), history.totals, [])
+    if history.is_leaking and leak.NAME not in found:
+        found[leak.NAME] = Verdict(Finding(leak.NAME, 0.0, 0.0), history.totals, [])
     ranked = sorted(found.values(), key=lambda each: each.severity, reverse=True)
     if not ranked:
         return [Verdict(HEALTHY, history.totals, [])]
@@ -50,6 +52,7 @@ def verdicts(history: History) -> list[Verdict]:
 
 
 def _incidents(history: History) -> dict[str, Verdict]:
+    """Labels each troubled period with a cause, then judges the periods with the same label together."""
     alike: defaultdict[str, list[tuple[Period, float]]] = defaultdict(list)
     for _, period in sorted(history.troubled.items()):
         if label := judge(period.totals, history.facts, at_any_size=True):
@@ -64,10 +67,11 @@ def _incidents(history: History) -> dict[str, Verdict]:
             sum(harm for other, harm in labelled if 0 <= other.start - period.start < _MINUTE)
             for period, _ in labelled
         )
-        if worst_minute >= limit.INCIDENT_HARM or _weighs(finding, history):
+        if worst_minute >= limit.INCIDENT_HARM or _matters(finding, history):
             found[cause] = Verdict(finding, totals, [period for period, _ in labelled])
     return found
 
 
-def _weighs(finding: Finding, history: History) -> bool:
+def _matters(finding: Finding, history: History) -> bool:
+    """Whether it made calls fail, or cost a fair share of the whole run's time."""
     return finding.failures > 0 or share(finding.harm, history.totals.callers) >= limit.INCIDENT_SHARE

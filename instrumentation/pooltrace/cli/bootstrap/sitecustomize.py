@@ -27,6 +27,7 @@ def _start_agent() -> None:
 
 
 def _run_the_one_we_hide() -> None:
+    """Python imports only the first sitecustomize on its path, and the application may have its own."""
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
     ours = sys.modules.pop("sitecustomize")

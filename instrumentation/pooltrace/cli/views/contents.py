@@ -1,11 +1,16 @@
 """What the terminal and the page both show, as text and numbers that neither has styled yet."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from pooltrace.cli.palette import DATABASE, FAILURE, HELD, IN_USE, QUEUED, UPKEEP, WAITING, Ink
+from pooltrace.cli.views.palette import DATABASE, FAILURE, HELD, IN_USE, QUEUED, UPKEEP, WAITING, Ink
 from pooltrace.diagnosis.figures import counted, duration, percent, short_place
-from pooltrace.diagnosis.report import Report
+from pooltrace.diagnosis.report_format import (
+    PoolReport,
+    Report,
+    Request,
+    SecondsByActivity,
+)
 
 _ACTIVITIES = {
     QUEUED: {"executor_queue": ""},
@@ -27,10 +32,13 @@ _MEASURES = {
     "statement": "statement",
     "connect": "connect",
 }
-_WORTH_A_LINE = 0.005
+_RANKS: tuple[Literal["p50", "p95", "p99", "max"], ...] = ("p50", "p95", "p99", "max")
+_WORTH_A_LINE = 0.005  # A smaller share of the time is left out.
 
 
 class Part(NamedTuple):
+    """One stretch of the bar that shows where callers' time went."""
+
     ink: Ink
     seconds: float
     share: str
@@ -45,6 +53,8 @@ class Table(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One row of a request's waterfall."""
+
     depth: int
     name: str
     ink: Ink
@@ -71,7 +81,7 @@ def caveat(report: Report) -> str | None:
     )
 
 
-def description(pool: Report) -> str:
+def description(pool: PoolReport) -> str:
     facts = [
         "no pool" if not pool["pooled"] else f"pool of {pool['max_size']}" if pool.get("max_size") else "pool"
     ]
@@ -86,7 +96,7 @@ def description(pool: Report) -> str:
     return ", ".join(facts)
 
 
-def time_splits(pool: Report) -> Iterator[tuple[str, list[Part]]]:
+def time_splits(pool: PoolReport) -> Iterator[tuple[str, list[Part]]]:
     if incident := pool["incident"]:
         yield "Where callers' time went during the trouble", _parts(incident["seconds"], pool["pooled"])
         yield "And over the whole run", _parts(pool["seconds"], pool["pooled"])
@@ -94,7 +104,7 @@ def time_splits(pool: Report) -> Iterator[tuple[str, list[Part]]]:
         yield "Where callers' time went", _parts(pool["seconds"], pool["pooled"])
 
 
-def _parts(seconds: dict[str, float], pooled: bool) -> list[Part]:
+def _parts(seconds: SecondsByActivity, pooled: bool) -> list[Part]:
     whole, parts = sum(seconds.values()), []
     for ink, labels in _ACTIVITIES.items():
         own = sum(seconds[activity] for activity in labels)
@@ -108,7 +118,7 @@ def _parts(seconds: dict[str, float], pooled: bool) -> list[Part]:
     return parts
 
 
-def holders(pool: Report, most: int) -> Table:
+def holders(pool: PoolReport, most: int) -> Table:
     listed = pool["holders"][:most]
     leaks = any(holder["never_returned"] for holder in listed)
     rows = [
@@ -127,7 +137,7 @@ def holders(pool: Report, most: int) -> Table:
     )
 
 
-def statements(pool: Report, most: int) -> Table:
+def statements(pool: PoolReport, most: int) -> Table:
     whole = sum(each["seconds"] for each in pool["statements"])
     listed = [
         each for each in pool["statements"] if each["errors"] or each["seconds"] > _WORTH_A_LINE * whole
@@ -146,17 +156,16 @@ def statements(pool: Report, most: int) -> Table:
     return Table(["Slowest statements", "total", "calls", *(["failed"] if errors else []), "longest"], rows)
 
 
-def percentiles(pool: Report) -> Table:
-    ranks = ["p50", "p95", "p99", "max"]
+def percentiles(pool: PoolReport) -> Table:
     rows = [
-        [label, *(duration(figures[rank]) for rank in ranks), f"{figures['count']:,}"]
+        [label, *(duration(figures[rank]) for rank in _RANKS), f"{figures['count']:,}"]
         for name, label in _MEASURES.items()
         if (figures := pool["percentiles"].get(name))
     ]
-    return Table(["Durations", *ranks, "count"], rows)
+    return Table(["Durations", *_RANKS, "count"], rows)
 
 
-def request_title(request: Report) -> str:
+def request_title(request: Request) -> str:
     leaked = any(span.get("reason") in ("collected", "held_at_exit") for span in request["spans"])
     outcome = (
         "failed after" if request["failed"] else "had not returned its connection after" if leaked else "took"
@@ -170,7 +179,7 @@ def request_title(request: Report) -> str:
     )
 
 
-def steps(request: Report) -> list[Step]:
+def steps(request: Request) -> list[Step]:
     """A span is indented under the acquire or lease that it falls within."""
     found: list[Step] = []
     enclosing_until = -1.0

@@ -1,22 +1,29 @@
 """The report as one page that needs no script and no network.
 
-It is built as a tree, so text can only ever be text.
+It is built as a tree of elements, so no name or statement in a report can be taken for markup.
 """
 
 from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from pooltrace.cli import contents
-from pooltrace.cli.palette import DATABASE, FAILURE, HELD, INKS, WAITING, Ink
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.views import contents
+from pooltrace.cli.views.escapes import printable
+from pooltrace.cli.views.palette import DATABASE, FAILURE, HELD, INKS, WAITING, Ink
 from pooltrace.diagnosis.figures import counted, duration, short_place
-from pooltrace.diagnosis.report import Report
+from pooltrace.diagnosis.report_format import (
+    Hold,
+    PoolReport,
+    Report,
+    Request,
+    Timeline,
+    Wait,
+)
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_ROWS = 10
 _MOST_LANES = 60
-_THICK_LANES = 16
+_THICK_LANES = 16  # With more lanes than this, they are drawn thin and without labels.
 _TICKS = 4
 
 
@@ -38,7 +45,7 @@ def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
 def page(report: Report) -> str:
     style = Element("style")
     colours = "".join(f".{ink.name} {{ --ink: {ink.colour} }}\n" for ink in INKS)
-    style.text = files("pooltrace.cli").joinpath("report.css").read_text("utf-8") + colours
+    style.text = files("pooltrace.cli.views").joinpath("report.css").read_text("utf-8") + colours
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -58,7 +65,7 @@ def page(report: Report) -> str:
     return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
 
 
-def _pool(pool: Report) -> Iterator[Element]:
+def _pool(pool: PoolReport) -> Iterator[Element]:
     healthy = pool["cause"] == "healthy"
     yield tag("h2", pool["name"])
     yield tag("p.quiet", contents.description(pool))
@@ -139,7 +146,7 @@ def _axis(start: float, seconds: float) -> Element:
     )
 
 
-def _timeline(timeline: Report) -> Iterator[Element]:
+def _timeline(timeline: Timeline) -> Iterator[Element]:
     whole = timeline["seconds"] or 1.0
     yield tag("h3", "Who held each connection" + (" while others waited" if timeline["waits"] else ""))
     yield tag("p.quiet", "One process, at its worst. Point at a bar for its call site.")
@@ -166,7 +173,7 @@ def _timeline(timeline: Report) -> Iterator[Element]:
     )
 
 
-def _hold_bar(hold: Report, whole: float) -> Element:
+def _hold_bar(hold: Hold, whole: float) -> Element:
     if hold["outcome"] == "lost":
         ink, title = FAILURE, f"{hold['site']}: never returned, and garbage-collected"
     else:
@@ -178,15 +185,15 @@ def _hold_bar(hold: Report, whole: float) -> Element:
     return _bar(ink, hold["start"], hold["seconds"], whole, title, *label)
 
 
-def _wait_bar(wait: Report, whole: float) -> Element:
+def _wait_bar(wait: Wait, whole: float) -> Element:
     ending = {"open": ", and still waiting", "failed": ", and gave up"}.get(wait["outcome"], "")
     ink = FAILURE if wait["outcome"] == "failed" else WAITING
     return _bar(ink, wait["start"], wait["seconds"], whole, f"waited {duration(wait['seconds'])}{ending}")
 
 
-def _lanes(waits: list[Report]) -> list[list[Report]]:
-    """As many lanes as there were callers waiting at once."""
-    lanes: list[list[Report]] = []
+def _lanes(waits: list[Wait]) -> list[list[Wait]]:
+    """Packs the waits into rows in which none overlap: as many as there were callers waiting at once."""
+    lanes: list[list[Wait]] = []
     for wait in sorted(waits, key=lambda each: each["start"]):
         free = next(
             (lane for lane in lanes if lane[-1]["start"] + lane[-1]["seconds"] <= wait["start"]), None
@@ -209,7 +216,7 @@ def _lane_group(lanes: list[tuple[str, list[Element]]], noun: str) -> Iterator[E
         )
 
 
-def _waterfall(request: Report, unfolded: bool) -> Element:
+def _waterfall(request: Request, unfolded: bool) -> Element:
     whole = request["seconds"] or 1.0
     rows = [
         _row(

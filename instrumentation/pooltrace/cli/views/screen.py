@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TextIO
 
-from pooltrace.cli.contents import Table
-from pooltrace.cli.palette import INKS, Ink
-from pooltrace.cli.terminal import printable
+from pooltrace.cli.views.contents import Table
+from pooltrace.cli.views.escapes import printable
+from pooltrace.cli.views.palette import INKS, Ink
 
 _NARROWEST, _USUAL, _WIDEST = 30, 100, 110
 _LEAST_TEXT_COLUMN = 22
@@ -49,7 +49,7 @@ class Screen:
         )
 
     def table(self, table: Table) -> list[str]:
-        """Where there is no room, the last columns go first."""
+        """On a narrow screen, columns are dropped from the right."""
         rows = [table.heading, *table.rows]
         widths = [max(len(row[column]) for row in rows) + 2 for column in range(1, len(table.heading))]
         while len(widths) > 1 and self.width - 2 - sum(widths) < _LEAST_TEXT_COLUMN:
@@ -60,6 +60,7 @@ class Screen:
 
 
 def cells_of(text: str) -> int:
+    """Its width on a terminal, where a character takes no cell, one or two."""
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
     )

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from pooltrace.cli import contents
-from pooltrace.cli.palette import FAILURE, FREE, NEUTRAL
-from pooltrace.cli.screen import Screen, cells_of, fit
+from pooltrace.cli.views import contents
+from pooltrace.cli.views.palette import FAILURE, FREE, NEUTRAL
+from pooltrace.cli.views.screen import Screen, cells_of, fit
 from pooltrace.diagnosis.figures import duration
-from pooltrace.diagnosis.report import Report
+from pooltrace.diagnosis.report_format import (
+    PoolReport,
+    Report,
+    Request,
+)
 
 _MOST_ROWS = 4
 _MOST_POOLS_IN_FULL = 5
@@ -30,14 +34,14 @@ def report_lines(report: Report, screen: Screen) -> Iterator[str]:
                 yield from section
 
 
-def _heading(pool: Report, screen: Screen) -> Iterator[str]:
+def _heading(pool: PoolReport, screen: Screen) -> Iterator[str]:
     for line in screen.wrap(f"{pool['name']}: {contents.description(pool)}", "", "  "):
         yield screen.paint(line, bold=True)
     for line in screen.wrap(f"{pool['headline']} [{pool['cause']}]"):
         yield screen.paint(line, FREE if pool["cause"] == "healthy" else FAILURE, bold=True)
 
 
-def _sections(pool: Report, screen: Screen) -> Iterator[list[str]]:
+def _sections(pool: PoolReport, screen: Screen) -> Iterator[list[str]]:
     if pool["cause"] != "healthy":
         yield [
             *screen.wrap(f"Would a bigger pool help? {pool['bigger_pool']}"),
@@ -73,7 +77,7 @@ def _split(parts: list[contents.Part], screen: Screen) -> Iterator[str]:
         yield f"  {screen.bar(part.ink, 2)} {text}{screen.paint(detail, NEUTRAL)}"
 
 
-def waterfall_lines(request: Report, screen: Screen) -> Iterator[str]:
+def waterfall_lines(request: Request, screen: Screen) -> Iterator[str]:
     yield from (screen.paint(line, bold=True) for line in screen.wrap(contents.request_title(request), ""))
     steps = contents.steps(request)
     names = min(screen.width // 3, max(2 * step.depth + len(step.name) for step in steps))

@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on the terminal."""
+"""Makes names, paths and SQL safe to show: a control character in them could otherwise drive the terminal."""
 
 
 def printable(text: str) -> str:

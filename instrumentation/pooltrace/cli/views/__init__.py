@@ -1,0 +1,1 @@
+"""How a report is shown: `contents.py` says what, `text_report.py` and `html_report.py` say how."""

@@ -1,0 +1,46 @@
+"""The rules that weigh several causes against each other, and name the one that took most time."""
+
+from pooltrace.diagnosis import thresholds as limit
+from pooltrace.diagnosis.causes import held_idle, lock_wait, slow_commit, slow_queries, slow_read
+from pooltrace.diagnosis.causes.common import Case, Finding
+from pooltrace.diagnosis.totals import PeriodTotals, share
+
+
+def find_wasted_holds(case: Case) -> Finding | None:
+    """Most of the time on a starved pool's connections went to slow work, or to no work at all."""
+    totals = case.totals
+    waste = _slow_seconds(totals) | {held_idle.NAME: totals.long_idle}
+    if share(sum(waste.values()), totals.held) < limit.MOST:
+        return None
+    cause = _greatest(waste)
+    if cause == held_idle.NAME:
+        return held_idle.blame_idle_time(case, waste[cause])
+    return case.finding(cause, waste[cause])
+
+
+def find_slow_database(case: Case) -> Finding | None:
+    """Nobody waits for the pool, but much of the time in the database went to slow work."""
+    work = _slow_seconds(case.totals)
+    slow = sum(work.values())
+    if slow >= case.least_harm and share(slow, case.totals.database) >= limit.SLOW_SHARE:
+        cause = _greatest(work)
+        return case.finding(cause, work[cause])
+    return None
+
+
+def _slow_seconds(totals: PeriodTotals) -> dict[str, float]:
+    """Database seconds that were not quick work, by cause."""
+    work = {
+        slow_queries.NAME: totals.slow_execute,
+        slow_commit.NAME: totals.slow_commit,
+        slow_read.NAME: totals.slow_read,
+    }
+    # A wait for a lock is timed as part of some slow work. Where it is most of that work, it takes the blame.
+    locked, slowest = lock_wait.seconds_locked(totals), _greatest(work)
+    if locked >= limit.MOST * work[slowest]:
+        work[lock_wait.NAME] = max(locked, work.pop(slowest))
+    return work
+
+
+def _greatest(seconds: dict[str, float]) -> str:
+    return max(seconds, key=seconds.__getitem__)
