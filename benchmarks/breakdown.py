@@ -4,16 +4,18 @@ import threading
 import time
 from collections import Counter
 
-from pooltrace.telemetry import public_api, route
+from pooltrace.model.journal import Journal
+from pooltrace.telemetry.api.histograms import ApiHistograms
+from pooltrace.telemetry.api.spans import ApiSpans
 
 CALLER = "caller, in all"
 _THREADS = {"MainThread": CALLER, "pooltrace-spans": "sending", "OtelBatchSpanRecordProcessor": "SDK export"}
 _PARTS = {
-    "batches": (route.Route, "drain"),
-    "Tracer": (public_api.ApiSpans, "export"),
-    "Histogram": (public_api.ApiHistograms, "record"),
+    "reducing and encoding": (Journal, "_apply"),
+    "Tracer": (ApiSpans, "export"),
+    "Histogram": (ApiHistograms, "record"),
 }
-COLUMNS = ("hooks and model", *_PARTS, "sending", "SDK export")
+COLUMNS = ("hooks", *_PARTS, "sending", "SDK export")
 
 _spent = Counter()
 

@@ -20,6 +20,8 @@ DECLARING = "on_"
 FIRST_PID = os.getpid()
 
 _NO_DATABASES = ("common", "concurrency", "__pycache__")
+# Their parent process may import no driver, but it is where the agent links one job's metrics to the next.
+_FORK_FOR_JOBS = ("rq.worker", "multiprocessing.pool")
 _ON = ("1", "true", "yes", "on", "y", "t")
 _OFF = ("0", "false", "no", "off", "n", "f")
 _warned_of_switch = False
@@ -60,6 +62,8 @@ def _watch_packages() -> None:
     packages = database_packages()
     for package in packages:
         when_imported(package, lambda imported: _guarded(_watch_modules, packages[imported]), replace=False)
+    for module in _FORK_FOR_JOBS:
+        when_imported(module, lambda _: _guarded(_load_agent), replace=False)
 
 
 def _watch_modules(declaring: str) -> None:
@@ -71,9 +75,9 @@ def _watch_modules(declaring: str) -> None:
 
 
 def _load_agent() -> None:
-    from pooltrace import agent
+    from pooltrace.runtime.agent import agent
 
-    agent.activate_once()
+    agent.activate()
 
 
 def _guarded(step: "Callable[..., None]", *arguments: str) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from pooltrace import faults
+from pooltrace.runtime import faults
 from pooltrace.settings import Settings, read_settings
 
 

@@ -1,6 +1,6 @@
 import threading
 
-from pooltrace.worker import Worker
+from pooltrace.runtime.worker import Worker
 
 
 def test_a_run_that_was_asked_for_before_the_stop_still_happens():

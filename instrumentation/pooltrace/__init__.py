@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from pooltrace.version import __version__
+
 if TYPE_CHECKING:
     from pooltrace.instrumentor import PooltraceInstrumentor
 
-__all__ = ["PooltraceInstrumentor"]
-__version__ = "0.1.0"
+__all__ = ["PooltraceInstrumentor", "__version__"]
 
 
 def __getattr__(name: str) -> object:

@@ -6,7 +6,7 @@ from typing import Any
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
 
 import pooltrace_startup
-from pooltrace import agent
+from pooltrace.runtime.agent import agent
 
 
 class PooltraceInstrumentor(BaseInstrumentor):  # type: ignore[misc]
@@ -21,7 +21,7 @@ class PooltraceInstrumentor(BaseInstrumentor):  # type: ignore[misc]
 
     @property
     def is_instrumented_by_opentelemetry(self) -> bool:
-        return agent.is_active()
+        return agent.is_active
 
     def instrument(self, **kwargs: Any) -> None:
         """Takes `tracer_provider` and `meter_provider`; without them the global ones are used."""

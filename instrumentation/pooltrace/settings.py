@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pooltrace.durations import parse_duration
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 
 PREFIX = "POOLTRACE_"
 

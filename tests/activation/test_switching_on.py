@@ -178,8 +178,8 @@ def test_the_applications_random_sequence_and_handlers_are_left_alone(run, recei
     handlers = lambda: [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM)), *logging.root.handlers]
     random.seed(1); state, before = random.getstate(), handlers()
     exec({QUERY!r})
-    from pooltrace.agent import finish
-    finish()
+    from pooltrace.runtime.agent import agent
+    agent.runtime.finish(providers_too=False)
     assert handlers() == before
     print(random.getstate() == state)
     """

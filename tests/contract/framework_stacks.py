@@ -6,6 +6,7 @@ import threading
 from contextlib import ExitStack
 
 import psycopg
+import psycopg_pool
 import pytest
 from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -72,6 +73,9 @@ class AsyncSQLAlchemy(SQLAlchemy):
 
 class SQLAlchemyOverPsycopgPool(SQLAlchemy):
     refuses_when_closed = True
+    marks = (
+        pytest.mark.skipif(psycopg_pool.__version__.startswith("3.2."), reason="it has no close_returns"),
+    )
 
     def open(self, database, timeout, fill):
         self.inner = Psycopg()

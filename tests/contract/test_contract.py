@@ -295,3 +295,24 @@ def test_pool_closed(scene):
         (acquire,) = scene.spans()
         assert acquire.attributes["pooltrace.acquire.failure"] == "closed"
     assert errors(scene) == {}
+
+
+@on_stacks()
+@pytest.mark.parametrize(
+    "value", ["c9a646d3-9c61-4cb7-bfcd-ee2522c8f633", "Wolfeschlegel", "Ann Wolfeschlegel"]
+)
+def test_a_value_that_was_left_unquoted(scene, value):
+    """The server takes it for names, and rejects the statement."""
+    scene.open(0.3)
+    with scene.request():
+        handle = scene.begin()
+        fails(scene.caller.execute, handle, f"select id from orders where email = {value}", ())
+        if scene.stack.when_full:  # Its holder's last statement is exported too.
+            fails(scene.other.borrow)
+        scene.caller.rollback(handle)
+        scene.caller.give_back(handle)
+
+    (rejected,) = (span for span in scene.failed() if span.name != "pool.acquire")
+    assert rejected.name == rejected.attributes["db.query.summary"] == "select"
+    assert "db.query.text" not in rejected.attributes
+    assert not any(word in scene.agent.exported_bytes() for word in (b"Wolfeschlegel", b"bfcd", b"orders"))

@@ -27,7 +27,7 @@ def listens(port):
 
 
 @pytest.fixture
-def bouncer(scene):
+def bouncer(scene, request):
     database, port = scene.database, free_port()
     with contextlib.closing(Workspace("pgbouncer", signal.SIGQUIT)) as workspace:
         users = workspace.write("users", f'"{database.user}" "{database.password}"\n')
@@ -36,7 +36,8 @@ def bouncer(scene):
             f"[databases]\n* = host={database.host} port={database.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {users}\n"
-            "pool_mode = transaction\ndefault_pool_size = 1\nquery_wait_timeout = 0.5\n",
+            "pool_mode = transaction\ndefault_pool_size = 1\nquery_wait_timeout = 0.5\n"
+            + getattr(request, "param", ""),
         )
         workspace.spawn([find_pgbouncer(), settings])
         wait_until(lambda: listens(port))
@@ -66,6 +67,18 @@ def test_a_transaction_and_then_a_timeout_in_its_queue(scene, bouncer):
         fails(transaction)
     with contextlib.suppress(psycopg.Error):
         scene.caller.give_back(handle)
-    # psycopg2 loses the pooler's message, and tells its caller only that the connection has closed.
-    assert errors(scene) == {"network_error" if "psycopg2" in scene.stack.name else "pool_acquire_timeout": 1}
+    assert errors(scene) == {"pool_acquire_timeout": 1}
+    assert scene.gauge("db.client.connection.timeouts") == 1
     assert scene.gauge("db.client.connection.count", state="used") == scene.pending() == 0
+
+
+@on_stacks(lambda stack: stack.server == "postgres")
+@pytest.mark.parametrize("bouncer", ["query_timeout = 0.5\n"], indirect=True)
+def test_its_limit_on_a_query_is_a_statement_timeout(scene, bouncer):
+    scene.open_on(bouncer, 20, fill=True)
+    handle = scene.begin()
+    fails(scene.caller.execute, handle, "select pg_sleep(2)", ())
+    with contextlib.suppress(psycopg.Error):
+        scene.caller.give_back(handle)
+    assert errors(scene) == {"db_statement_timeout": 1}
+    assert scene.gauge("db.client.connection.timeouts") == 0

@@ -12,18 +12,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pooltrace.diagnosis import thresholds
-from pooltrace.diagnosis.histogram import Histogram
+from pooltrace.diagnosis.recording.histogram import Histogram
 from pooltrace.diagnosis.recording.saved import SUMS
+from pooltrace.diagnosis.recording.watch import Watch
+from pooltrace.diagnosis.recording.worst_requests import WorstRequests
 from pooltrace.diagnosis.report import build_report
 from pooltrace.diagnosis.snapshots import read_run
 from pooltrace.diagnosis.totals import PeriodTotals
-from pooltrace.diagnosis.watch import Watch
-from pooltrace.diagnosis.worst_requests import WorstRequests
-from pooltrace.model.accounts import Account
 from pooltrace.model.activities import EXECUTE, IDLE_HELD, POOL_WAIT
+from pooltrace.model.reducer.stats import PoolStats
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
-from pooltrace.telemetry.records import Parent, Shape
+from pooltrace.telemetry.records import Parent, Record, SpanTemplate
+from pooltrace.telemetry.series import SeriesRegistry
 from tests.support.programs import environment
 
 NO_TRACE = Parent(0, 0, False)
@@ -33,8 +34,8 @@ STEP = 2.0
 
 class Process:
     def __init__(self):
-        self.account = Account("main", pooled=True)
-        self.watch = Watch(self.account)
+        self.stats = PoolStats("main", True, SeriesRegistry().series_for)
+        self.watch = Watch(self.stats)
         self.moment = 0.0
 
     def live(self, seconds, requests, query, wait=0.0, idle=0.0, statement="SELECT"):
@@ -46,13 +47,13 @@ class Process:
                 ("execute", query, None),
                 ("lease", query + idle, (query + idle, query, 0.0, idle)),
             ):
-                shape = Shape(phase, self.account, {}, name=statement)
-                self.watch.ledger.add(
-                    shape, [(shape, NO_TRACE, end - length, end, length, 1, split)] * requests
+                template = SpanTemplate(phase, self.stats, {}, name=statement)
+                self.watch.aggregator.add(
+                    template, [Record(template, NO_TRACE, end - length, end, length, 1, split)] * requests
                 )
             for activity, length in ((POOL_WAIT, wait), (EXECUTE, query), (IDLE_HELD, idle)):
-                self.account.seconds[activity] += requests * length
-            self.watch.ledger.timeline.trim()
+                self.stats.seconds[activity] += requests * length
+            self.watch.aggregator.timeline.trim()
             self.watch.look(end, PeriodTotals(elapsed=STEP), None)
         return self
 
@@ -110,21 +111,21 @@ def test_a_snapshot_stops_growing():
             process.live(STEP, requests=2, query=1.0, wait=1.0, statement=f"SELECT {process.moment}")
         sizes.append(len(process.snapshot()))
     assert sizes[1] < 1.05 * sizes[0] < 50_000
-    assert len(process.watch.ledger.statements) <= 500
+    assert len(process.watch.aggregator.statements) <= 500
 
 
 def test_a_slow_request_keeps_its_early_spans_in_a_busy_process():
-    account, requests = Account("main", pooled=True), WorstRequests()
-    acquire, lease = (Shape(phase, account, {}) for phase in ("acquire", "lease"))
+    stats, requests = PoolStats("main", True, SeriesRegistry().series_for), WorstRequests()
+    acquire, lease = (SpanTemplate(phase, stats, {}) for phase in ("acquire", "lease"))
 
-    def record(shape, trace_id, start, end):
-        return shape, Parent(trace_id, 0, False), start, end, end - start, None, None
+    def record(template, trace_id, start, end):
+        return Record(template, Parent(trace_id, 0, False), start, end, end - start)
 
     requests.add([record(acquire, 1, 0.0, 0.0001)], suspects=set(), running={1})
     for other in range(2, 200):
         requests.add([record(lease, other, other, other + 0.5)], suspects={other}, running={1})
     requests.add([record(lease, 1, 0.0001, 200.0)], suspects=set(), running=set())
-    worst, *others = requests.saved(account)
+    worst, *others = requests.saved(stats)
     assert [span["name"] for span in worst["spans"]] == [
         names.SPAN_NAMES[each] for each in ("acquire", "lease")
     ]

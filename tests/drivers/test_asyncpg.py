@@ -84,7 +84,7 @@ async def test_prepared_statements(agent, shop):
 
     spans = agent.spans("execute")
     assert [span.name for span in spans] == [
-        *("insert orders", "BATCH insert orders", "select orders", "select orders", "select missing")
+        *("insert orders", "BATCH insert orders", "select orders", "select orders", "select")
     ]
     assert spans[1].attributes["db.operation.batch.size"] == 2
     assert spans[-1].attributes["db.response.status_code"] == "42P01"
@@ -93,7 +93,9 @@ async def test_prepared_statements(agent, shop):
 
 @in_loop
 async def test_a_lock_that_holds_up_the_preparation_is_in_the_statements_span(agent, shop, monkeypatch):
-    monkeypatch.setattr("pooltrace.model.waits._LONGEST_PAUSE", 10)  # Whatever else the machine is doing.
+    monkeypatch.setattr(
+        "pooltrace.model.reducer.sessions._LONGEST_PAUSE", 10
+    )  # Whatever else the machine is doing.
     connection = await asyncpg.connect(shop.dsn)
     shop.ask("begin", "lock table orders")
     asyncio.get_running_loop().call_later(0.1, shop.ask, "commit")
@@ -131,7 +133,7 @@ async def test_errors_of_cursors(agent, shop):
     await connection.close()
     failed = [span for span in agent.spans() if span.status_code == "ERROR"]
     assert [(span.name, span.attributes["db.response.status_code"]) for span in failed] == [
-        *(("select missing", "42P01"), ("db.read", "22012"))
+        *(("select", "42P01"), ("db.read", "22012"))
     ]
 
 

@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pooltrace.model.activities import IN_TRANSACTION
-from pooltrace.model.sessions import sessions
 from tests.contract.databases import CANARY
 from tests.drivers.observed import errors, in_transaction, rows_read, statements
+from tests.support.agent import runtime
 
 ROWS = "with recursive counted(n) as (select 1 union all select n + 1 from counted where n < 500) "
 
@@ -231,13 +231,13 @@ def test_the_transaction_state_is_the_servers(do, steps):
                 do(connection.autocommit(step))
             else:
                 do(getattr(connection, step[1:])() if step[0] == "." else cursor.execute(step))
-        believed = sessions[id(connection)].state
+        believed = runtime().tracker.sessions[id(connection)].status
         assert (believed == IN_TRANSACTION) == server_says_in_transaction(do, connection), step
 
 
 def server_says_in_transaction(do, connection):
     """The server refuses this statement inside a transaction. The agent must not learn from it."""
-    session = sessions[id(connection)]
+    session = runtime().tracker.sessions[id(connection)]
     session.muted = True
     try:
         do(do.cursor(connection).execute("set transaction read write"))

@@ -26,7 +26,8 @@ INTEGRATION = """
 from pooltrace.integrations.common.borrowing import acquiring, end_release
 from pooltrace.integrations.common.hooking import around, patch
 from pooltrace.integrations.integration import Integration
-from pooltrace.model.pools import Limits, Pool, register_once
+from pooltrace.model.events import active
+from pooltrace.model.reducer.leases import Limits
 
 def install():
     import tinypool
@@ -36,11 +37,11 @@ def install():
         return Limits(len(owner._idle), 0, None, None, None)
 
     def pool_of(owner):
-        return register_once(owner, lambda _: Pool(owner, "tiny", target_of(owner._dsn, {}), limits))
+        return active.tracker.add_pool(owner, "tiny", target_of(owner._dsn, {}), limits)
 
     def begin_release(_owner, connection):
         session = session_of(connection)
-        return session.lease and session.lease.begin_release(session.state)
+        return session.begin_release(session.status)
 
     patch(tinypool.Pool, "take", lambda take: acquiring(take, pool_of, session_of, lambda _: "error"))
     around(tinypool.Pool, "give", begin_release, end_release)

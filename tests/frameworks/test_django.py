@@ -10,7 +10,6 @@ from django.db.backends.postgresql.base import DatabaseWrapper
 from psycopg_pool import ConnectionPool
 
 from pooltrace import settings
-from pooltrace.model import upkeep
 from tests.frameworks.setups import (
     BORROW,
     django_alias,
@@ -21,7 +20,7 @@ from tests.frameworks.setups import (
     pool_names,
     statements,
 )
-from tests.support.agent import POOL, running_agent
+from tests.support.agent import POOL, running_agent, runtime
 
 BACKENDS = ["postgresql", pytest.param("mysql", marks=pytest.mark.mysqlclient)]
 
@@ -145,7 +144,7 @@ def test_a_kept_connection_is_no_leak_and_its_checks_are_no_statements(agent, se
         for _ in range(2):
             with a_request(agent):
                 select_one()
-            upkeep.tick(0)
+            runtime().maintain()
 
     assert without_checks(agent) == ["connect", *["execute", "read", "commit"] * 2]
     seconds = agent.seconds()

@@ -8,11 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import create_engine, exc, text
 
-from pooltrace.model.accounts import accounts
-from pooltrace.model.readings import readings_of
 from pooltrace.telemetry import catalogue
 from tests.frameworks.setups import label_of, url_of
-from tests.support.agent import POOL
+from tests.support.agent import POOL, runtime
 from tests.support.programs import run_program
 
 STEPS = ("borrow", "borrow", "query", "close", "invalidate", "soft", "detach", "drop", "dispose")
@@ -49,7 +47,8 @@ def test_the_gauges_always_equal_what_is_held(agent, postgres, tmp_path, driver)
         for step in steps:
             take(step, engine, held)
             idle = sum(record.dbapi_connection is not None for record in engine.pool._pool.queue)
-            gauges = [value for _, value in readings_of(accounts[name, True], catalogue.CONNECTION_COUNT)]
+            readings = runtime().reducer.read(catalogue.CONNECTION_COUNT)
+            gauges = [value for attributes, value in readings if attributes[POOL] == name]
             assert gauges == [idle, len(held)]
         for connection in held:
             connection.close()

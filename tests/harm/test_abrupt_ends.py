@@ -177,8 +177,7 @@ def test_rq(preloaded, redis_url, variables, receiver, tmp_path):
             worker.kill()  # RQ may take a minute to close its subscription.
         assert [job.get_status() for job in jobs] == ["finished"] * 4
     assert spans(receiver) == 4
-    if preloaded:
-        assert_one_rising_series(receiver, 4)
+    assert_one_rising_series(receiver, 4)
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
@@ -245,7 +244,7 @@ def test_a_short_program_has_a_baseline_too(run, receiver):
 def test_a_failure_is_exported_soon_and_a_storm_of_them_is_not(start, receiver):
     program = """
         import psycopg_pool, time
-        from pooltrace.realtime import time as clock
+        from pooltrace.runtime.realtime import time as clock
         pool = psycopg_pool.ConnectionPool(os.environ["DSN"], min_size=1, open=True)
         held, real, skipped = pool.getconn(), clock.monotonic, 0
         clock.monotonic = lambda: real() + skipped

@@ -5,14 +5,15 @@ import os
 
 import pytest
 
-from pooltrace.model.accounts import MAX_ACCOUNTS
+from pooltrace.model.reducer.stats import MAX_NAMES
 from pooltrace.telemetry.series import MAX_SERIES
+from tests.support.agent import POOL
 from tests.support.programs import run_program
 
 SCALE = float(os.environ.get("BOUNDS_SCALE", "0.04"))
 PROGRAM = """
 import gc, json, os, sys, psycopg, psycopg_pool
-from pooltrace.telemetry.instance import pipeline
+from pooltrace.runtime.agent import agent
 
 def transactions(n):
     with pool.connection() as connection:
@@ -32,7 +33,9 @@ work, count, blocks = globals()[os.environ["WORK"]], int(os.environ["COUNT"]), [
 for n in range(count):
     work(n)
     if (n + 1) % (count // 10) == 0:
-        pipeline.flush(30)
+        agent.runtime.pipeline.flush(30)
+        if work is pools:  # Whatever the statement caches hold at this moment would hide a leak.
+            agent.runtime.tracker.services.statements.spend(10**9)
         gc.collect()
         sys._clear_type_cache()
         blocks.append(sys.getallocatedblocks())
@@ -47,7 +50,7 @@ pool.close()
     [
         ("transactions", 1_000_000, 0),
         ("statements", 100_000, 4 * MAX_SERIES),
-        ("pools", 10_000, 8 * MAX_ACCOUNTS),
+        ("pools", 10_000, 8 * MAX_NAMES),
     ],
 )
 def test_the_second_half_takes_no_more_memory(postgres, receiver, tmp_path, work, full_size, least):
@@ -62,6 +65,11 @@ def test_the_second_half_takes_no_more_memory(postgres, receiver, tmp_path, work
     swing = 60_000 if work == "statements" else 1500
     assert max(blocks[5:]) <= max(blocks[:5]) + swing
     assert len(receiver.points("db.client.operation.duration")) <= MAX_SERIES
-    assert len(receiver.points("pooltrace.time")) <= 10 * (MAX_ACCOUNTS + 1)
+    # A name makes room for another only once it has been exported for the last time.
+    exports = [
+        {point.attributes.get(POOL) for point in request.points} - {None} for request in receiver.requests
+    ]
+    assert max(map(len, exports)) <= MAX_NAMES + 1
+    assert len(set().union(*exports)) <= MAX_NAMES + 1 + 2 * sum(map(bool, exports))
     assert receiver.total("db.client.operation.duration") == 2 * count
     assert receiver.total("db.client.connection.use_time") == count

@@ -6,11 +6,10 @@ import threading
 import psycopg_pool
 import pytest
 
+from pooltrace.model.journal import BATCH
 from pooltrace.telemetry import delivery
 from pooltrace.telemetry.direct import spans as direct_spans
-from pooltrace.telemetry.instance import pipeline
-from pooltrace.telemetry.route import BATCH
-from tests.support.agent import running_agent, wait_until
+from tests.support.agent import running_agent, runtime, wait_until
 from tests.support.programs import run_program
 
 FAULTS = {
@@ -48,14 +47,14 @@ def test_an_outage_is_counted_and_logged_twice(postgres, receiver, monkeypatch, 
         FAULTS[fault](receiver)
         for round_ in (1, 2):
             transact(pool, 10)
-            pipeline.flush(0)
-            wait_until(lambda: pipeline.dropped["spans"] == 60 * round_, 100)  # noqa: B023
+            runtime().pipeline.flush(0)
+            wait_until(lambda: runtime().pipeline.dropped["spans"] == 60 * round_, 100)  # noqa: B023
         recover(receiver, fault)
         sent = 20
         while len(caplog.records) < 2:  # A gRPC channel reconnects when it sees fit.
             transact(pool, 1)
             sent += 1
-            pipeline.flush(10)
+            runtime().pipeline.flush(10)
 
         losing, again = [record for record in caplog.records if record.levelno >= logging.WARNING]
         wait_until(lambda: agent.points("db.client.connection.use_time"), 60)
@@ -73,9 +72,9 @@ def test_a_mute_collector_holds_up_no_caller_and_memory_stays_bounded(agent, pos
         transact(pool, 500)
 
         assert len(agent.receiver.requests) == 1  # All that was done while one export hung.
-        assert sum(len(spans.data) for spans in pipeline.backends.spans.current._buffer) <= 200_000
-        assert len(pipeline.pending) < BATCH + 6
-        assert pipeline.dropped["spans"] > 1500
+        assert sum(len(spans.data) for spans in runtime().pipeline.backends.spans.current._buffer) <= 200_000
+        assert len(runtime().journal.events) < BATCH + 10
+        assert runtime().pipeline.dropped["spans"] > 1500
         agent.receiver.mute = False
         agent.receiver.stop()
         agent.receiver.start()

@@ -8,11 +8,17 @@ import psycopg
 import psycopg_pool
 import pytest
 
-from pooltrace import faults
+from pooltrace.runtime import faults
 from tests.support.agent import running_agent
 from tests.support.receiver import Receiver
 
-PARTS = ("pooltrace.hooks.", "pooltrace.model.", "pooltrace.sql.", "pooltrace.telemetry.")
+PARTS = (
+    "pooltrace.integrations.",
+    "pooltrace.patching.",
+    "pooltrace.model.",
+    "pooltrace.sql.",
+    "pooltrace.telemetry.",
+)
 # These are the guards themselves, and the frames through which the application's own call passes.
 GUARDS = {
     "wrapper",

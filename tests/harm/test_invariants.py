@@ -22,11 +22,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pooltrace.model import readings
-from pooltrace.model.accounts import all_accounts
 from pooltrace.telemetry import catalogue
-from pooltrace.telemetry.instance import sources
-from tests.support.agent import wait_until
+from tests.support.agent import runtime, wait_until
 
 SIZE = 3
 HELD = ("execute", "read", "commit", "idle_in_transaction", "idle_held")
@@ -40,7 +37,7 @@ class Watcher:
         self.violations = []
 
     def look(self):
-        for metric, read in list(sources.readers.items()):
+        for metric, read in list(runtime().sources.readers.items()):
             for attributes, value in read():
                 key = metric.name, *attributes.values()
                 floor = self.latest.get(key, 0) if metric.kind == "counter" else 0
@@ -150,9 +147,7 @@ def test_any_sequence_of_steps(agent, postgres, caplog):
 
         @staticmethod
         def used():
-            counts = [
-                each for a in all_accounts() for each in readings.readings_of(a, catalogue.CONNECTION_COUNT)
-            ]
+            counts = runtime().reducer.read(catalogue.CONNECTION_COUNT)
             return sum(value for attributes, value in counts if "used" in attributes.values())
 
         @invariant()

@@ -15,6 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 import pooltrace
+from tests.support.agent import wait_until
 from tests.support.programs import environment, run_program
 
 APPS = str(Path(__file__).parent / "apps")
@@ -61,6 +62,10 @@ def running(arguments, tmp_path, variables, **options):
     assert not re.search(OUR_MESSAGE_OR_FRAME, log.read_text())
 
 
+def is_asleep(pid):
+    return "(sleeping)" in Path(f"/proc/{int(pid)}/status").read_text()
+
+
 def assert_each_worker_reported(receiver, pids, in_turn=False):
     """Workers that come `in_turn` go on with the series of one that has ended."""
     served = Counter(pids)
@@ -94,6 +99,8 @@ def test_web_servers(server, variables, receiver, tmp_path):
         with running(arguments, tmp_path, environment(receiver, **variables), pass_fds=[listener.fileno()]):
             while len(set(pids)) < 2 and len(pids) < 2000:
                 pids += clients.map(get, range(12))
+            if server.startswith("uwsgi"):  # It runs no exit handler in a worker that is still in a request.
+                wait_until(lambda: all(map(is_asleep, set(pids))))
     assert_each_worker_reported(receiver, pids)
 
 

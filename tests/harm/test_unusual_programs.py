@@ -29,7 +29,7 @@ def statements(receiver):
 def test_a_time_limit_that_strikes_inside_the_agent_reaches_the_application(run, handler):
     finished = run(f"""
         import signal
-        from pooltrace.model import sessions
+        from pooltrace.model.events import sessions
         class Expired(Exception): pass
         {handler}: raise Expired
         signal.signal(signal.SIGALRM, expire)
@@ -84,12 +84,12 @@ def test_a_blocked_signal_waits_for_the_application(run, receiver, protocol):
 def test_mocks_of_time_and_threads_are_not_called_by_us(run, receiver):
     finished = run("""
         from unittest import mock
-        from pooltrace import agent
+        from pooltrace.runtime.agent import agent
         with mock.patch("threading.Thread") as thread, mock.patch("time.perf_counter") as counter:
             connection = connect()
         with mock.patch("time.monotonic"), mock.patch("time.time", side_effect=[]):
             connection.execute("SELECT pg_sleep(0.05)")
-            agent._upkeep.run_soon().wait()
+            agent.runtime._maintenance.run_soon().wait()
         print(thread.call_count, counter.call_count)
         """)
     assert (finished.stdout, finished.stderr) == ("0 0\n", "")

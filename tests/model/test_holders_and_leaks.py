@@ -1,8 +1,10 @@
+import asyncio
 import gc
 import sys
 import threading
 import time
 
+import asyncpg
 import psycopg_pool
 import pytest
 
@@ -149,3 +151,60 @@ def test_a_lease_that_leaves_session_state_is_marked(agent, pool, statements, ma
         span.attributes.get("pooltrace.lease.left_session_state", False) for span in agent.spans("lease")
     ]
     assert marks == [marked, False, False]
+
+
+def test_a_holder_keeps_its_threads_name_when_a_later_thread_gets_the_same_id(agent, pool):
+    held, failures = [], []
+    for name, work in (
+        ("first", lambda: held.append(pool.getconn())),
+        ("second", lambda: held.append(pool.getconn())),
+        ("victim", lambda: failures.append(time_out(pool, agent))),
+    ):
+        thread = threading.Thread(target=work, name=name)
+        thread.start()
+        thread.join()
+    assert [event.attributes["thread.name"] for event in failures[0].events] == ["first", "second"]
+    for connection in held:
+        pool.putconn(connection)
+
+
+def outlast_a_real_leak(agent, pool, work):
+    """Does `work` until another connection, borrowed later and left alone, has been found overdue twice."""
+    for overdue in (1, 2):
+        with pool.connection():
+            wait_until(lambda: (work(), agent.value("pooltrace.leaks", kind="overdue") >= overdue)[1])  # noqa: B023
+    assert agent.nonzero("pooltrace.leaks", "kind") == {"overdue": 2}
+
+
+def test_short_pauses_that_add_up_are_no_leak(agent, pool):
+    with pool.connection() as connection:
+        outlast_a_real_leak(agent, pool, lambda: connection.execute("SELECT 1"))
+
+
+def test_slowly_going_through_rows_is_no_leak(agent, pool):
+    with pool.connection() as connection:
+        outlast_a_real_leak(agent, pool, connection.execute("SELECT generate_series(1, 100000)").fetchone)
+
+
+def test_listening_is_no_leak_until_it_stops(agent, pool):
+    with pool.connection() as connection:
+        connection.execute("LISTEN jobs; LISTEN mail")
+        connection.execute("UNLISTEN mail")
+        connection.commit()
+        outlast_a_real_leak(agent, pool, lambda: None)
+        connection.execute("UNLISTEN *")
+        connection.commit()
+        wait_until(lambda: agent.value("pooltrace.leases.overdue") == 1)
+
+
+def test_a_listener_of_asyncpgs_is_no_leak(agent, pool, postgres):
+    async def listen():
+        async with (
+            asyncpg.create_pool(postgres.dsn, min_size=1) as listeners,
+            listeners.acquire() as connection,
+        ):
+            await connection.add_listener("jobs", print)
+            outlast_a_real_leak(agent, pool, lambda: None)
+            await connection.remove_listener("jobs", print)
+
+    asyncio.run(listen())

@@ -12,17 +12,13 @@ import psycopg
 import pytest
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from pooltrace import agent as pooltrace_agent
 from pooltrace.demo.throwaway.postgres import throwaway_postgres
 from pooltrace.diagnosis.probe import drivers, server_probe
 from pooltrace.diagnosis.probe.address import parse_address
 from pooltrace.diagnosis.probe.sampler import Sampler
-from pooltrace.model.accounts import account_for
-from pooltrace.model.sessions import sessions
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.instance import pipeline
 from tests.probe.clients import backend_id, connect, run
-from tests.support.agent import running_agent, wait_until
+from tests.support.agent import running_agent, runtime, wait_until
 
 DRIVERS = [
     "psycopg",
@@ -55,10 +51,15 @@ def probing(receiver, monkeypatch):
     def start(dsn):
         monkeypatch.setenv("POOLTRACE_SERVER_DSN", dsn)
         with running_agent(receiver) as agent:
-            pipeline.ready()
+            runtime().pipeline.ready()
             yield agent
 
     return start
+
+
+def sessions():
+    with runtime().journal.settled():
+        return {session: stats for stats in runtime().reducer.stats.all() for session in stats.sessions}
 
 
 def gauge(agent, name, **labels):
@@ -153,7 +154,7 @@ def test_the_probe_is_not_traced(server, probing):
 
 def between_samples(read):
     """Runs on the probe's own thread, so that it never sees half of a sample."""
-    probe, result = pooltrace_agent._probe, Future()
+    probe, result = runtime().probe, Future()
     apply = probe._apply
 
     def apply_then_read(*arguments):
@@ -171,7 +172,7 @@ def test_blockers_are_matched_to_leases(postgres, probing):
     started = now()
     options = {"min_size": 3, "max_size": 3, "name": "main"}
     with probing(postgres.dsn) as agent, ConnectionPool(postgres.dsn, **options) as pool:
-        findings = partial(pooltrace_agent._probe.findings, account_for("main", pooled=True))
+        findings = partial(runtime().probe.findings, runtime().reducer.stats.for_name("main", pooled=True))
 
         def update():
             with pool.connection() as connection:
@@ -182,14 +183,14 @@ def test_blockers_are_matched_to_leases(postgres, probing):
             holder.execute(LOCK_ROW)
             blocker = backend_id(holder)
             threads.map(lambda _: update(), range(2))
-            wait_until(lambda: sum(bool(each.blocked_by) for each in sessions.copy().values()) == 2)
+            wait_until(lambda: sum(bool(each.blocked_by) for each in sessions()) == 2)
             first = between_samples(findings)
             wait_until(lambda: findings()["sampled_seconds"] > first["sampled_seconds"] + 1)
             found = between_samples(findings)
             assert found["sampled_seconds"] <= now() - started
             with pytest.raises(PoolTimeout):
                 pool.getconn(timeout=0.01)
-        wait_until(lambda: not any(session.blocked_by for session in sessions.copy().values()))
+        wait_until(lambda: not any(session.blocked_by for session in sessions()))
         refusal = next(span for span in agent.spans("acquire") if span.events)
         blocked_by = [event.attributes.get("pooltrace.holder.blocked_by") for event in refusal.events]
     assert blocked_by == [None, blocker, blocker]
@@ -202,9 +203,11 @@ def test_blockers_are_matched_to_leases(postgres, probing):
 
 def test_connections_without_a_pool_are_matched_on_mysql(mysql, probing):
     with probing(mysql.dsn), row_lock_wait(mysql) as (holder, waiter):
-        (session,) = [each for each in sessions.copy().values() if each.backend_id == waiter]
-        wait_until(lambda: session.blocked_by == (holder,))
-        found = wait_until(lambda: pooltrace_agent._probe.findings(session.account))
+        (stats,) = [of for each, of in sessions().items() if each.backend_id == waiter]
+        wait_until(
+            lambda: [each.blocked_by for each in sessions() if each.backend_id == waiter] == [(holder,)]
+        )
+        found = wait_until(lambda: runtime().probe.findings(stats))
     assert [blocker["backend_id"] for blocker in found["blockers"]] == [holder]
 
 
@@ -212,7 +215,7 @@ def test_a_pool_on_another_server_has_no_findings(postgres, mysql, probing):
     with probing(mysql.dsn) as agent, ConnectionPool(postgres.dsn, min_size=1, name="main") as pool:
         pool.putconn(pool.getconn())
         wait_until(lambda: gauge(agent, "sessions"))
-        assert pooltrace_agent._probe.findings(account_for("main", pooled=True)) is None
+        assert runtime().probe.findings(runtime().reducer.stats.for_name("main", pooled=True)) is None
 
 
 @pytest.mark.parametrize("name", ["postgres", "mysql"])

@@ -15,21 +15,21 @@ from tests.support.programs import environment, run_program
 PROBES = "select pid from pg_stat_activity where application_name = 'pooltrace-probe'"
 # Runs each line of its input as SQL on one borrowed connection, and answers with the probe's view.
 WORKER = """
-    import json, sys, psycopg_pool, pooltrace.agent
+    import json, sys, psycopg_pool
     from pooltrace import settings
     from pooltrace.diagnosis.probe.server_probe import ServerProbe
-    from pooltrace.model.accounts import account_for
+    from pooltrace.runtime.agent import agent
     from pooltrace.telemetry import catalogue
-    from pooltrace.telemetry.instance import sources
 
+    reducer, sources = agent.runtime.reducer, agent.runtime.sources
     with psycopg_pool.ConnectionPool(sys.argv[1], min_size=1, name="main") as pool:
         with pool.connection() as connection:
             settings.current = settings.Settings(report_dir=".")
-            probe = ServerProbe(sys.argv[1])
+            probe = ServerProbe(sys.argv[1], reducer, sources)
             for line in sys.stdin:
                 connection.execute(line)
                 reports = bool(list(sources.readers[catalogue.SERVER_SESSIONS]()))
-                print(json.dumps([reports, probe.findings(account_for("main", True))]), flush=True)
+                print(json.dumps([reports, probe.findings(reducer.stats.for_name("main", True))]), flush=True)
 """
 
 
@@ -81,28 +81,26 @@ def test_a_child_leaves_its_parents_connection_alone(request, driver, tmp_path):
     server = request.getfixturevalue("mysql" if "mysql" in driver.lower() else "postgres")
     source = f"""
         import gc, os, sys, time, {driver}
-        from pooltrace import agent
+        from pooltrace.runtime.agent import agent
         from pooltrace.diagnosis.probe import server_probe
         from pooltrace.telemetry import catalogue
-        from pooltrace.telemetry.instance import sources
-        from pooltrace.telemetry.instance import pipeline
 
         def next_sample():
-            before = agent._probe._latest
-            while agent._probe._latest is before:
+            before = agent.runtime.probe._latest
+            while agent.runtime.probe._latest is before:
                 time.sleep(0.01)
-            return agent._probe._sampler._open
+            return agent.runtime.probe._sampler._open
 
         server_probe.INTERVAL = server_probe.REPORT_INTERVAL
         agent.activate()
-        pipeline.ready()
-        assert agent._probe._sampler.driver is {driver}
+        agent.runtime.pipeline.ready()
+        assert agent.runtime.probe._sampler.driver is {driver}
         connection = id(next_sample())
         if os.fork() == 0:
             gc.collect()
-            pipeline.ready()
+            agent.runtime.pipeline.ready()
             assert next_sample() is None
-            assert not list(sources.readers[catalogue.SERVER_SESSIONS]())
+            assert not list(agent.runtime.sources.readers[catalogue.SERVER_SESSIONS]())
             sys.exit()
         assert os.wait()[1] == 0
         assert id(next_sample()) == id(next_sample()) == connection

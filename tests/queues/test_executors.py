@@ -22,11 +22,14 @@ from opentelemetry import trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from psycopg_pool import ConnectionPool
 
-from pooltrace.model.callers import submitted_from
-from tests.support.agent import running_agent, wait_until
+from tests.support.agent import running_agent, runtime, wait_until
 from tests.support.programs import run_program
 
 GATE = 7301
+
+
+def submitted_from():
+    return runtime().tracker.services.callers.submitted_from()
 
 
 @pytest.fixture
@@ -194,7 +197,7 @@ def test_exceptions_and_tracebacks_are_unchanged(receiver, call):
     with running_agent(receiver):
         traced = frames()
     if sys.version_info < (3, 11) and call is CALLS["anyio"]:  # There `raise` restores the frame.
-        traced = [frame for frame in traced if not frame[0].endswith("hooks/anyio.py")]
+        traced = [frame for frame in traced if not frame[0].endswith("concurrency/anyio.py")]
     assert traced == plain
 
 

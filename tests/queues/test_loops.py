@@ -12,10 +12,14 @@ import pytest
 import uvloop
 
 from pooltrace.model import loops
-from tests.support.agent import wait_until
+from tests.support.agent import runtime, wait_until
 from tests.support.stopwatch import Stopwatch, lasted
 
 LAG = "pooltrace.event_loop.lag"
+
+
+def findings():
+    return runtime().loops.findings()._asdict()
 
 
 @pytest.fixture(params=[asyncio.SelectorEventLoop, uvloop.Loop], ids=["asyncio", "uvloop"])
@@ -48,23 +52,23 @@ def test_blocked_time_is_told_from_waiting(agent, run):
 
     async def blocked_in(pause):
         with Stopwatch() as watch:
-            before = loops.findings()["blocked_seconds"]
+            before = findings()["blocked_seconds"]
             await asyncio.sleep(0.03)  # The callback that asking has just sent must not see the pause.
             await pause(0.2)
             await asyncio.sleep(0)
-            found = loops.findings()["blocked_seconds"] - before
+            found = findings()["blocked_seconds"] - before
         return found, watch.seconds
 
     async def block(seconds):
         time.sleep(seconds)
 
     with Stopwatch() as whole:
-        before = loops.findings()
+        before = findings()
         for _ in range(3):
             wait_until(lambda: run(blocked_in(asyncio.sleep))[0] == 0)
             blocked, measured = wait_until(lambda: (each := run(blocked_in(block)))[0] > 0.15 and each)
             assert blocked <= measured
-        found = loops.findings()
+        found = findings()
     assert lasted(found["watched_seconds"] - before["watched_seconds"], 1.2, whole.seconds)
     assert 0.15 < found["max_lag_seconds"] < found["blocked_seconds"]
     assert agent.value(LAG) == found["max_lag_seconds"]
@@ -73,7 +77,7 @@ def test_blocked_time_is_told_from_waiting(agent, run):
 def test_a_block_shows_while_it_lasts(agent, run):
     async def main():
         wait_until(lambda: agent.value(LAG) > 0.3)
-        return loops.findings()
+        return findings()
 
     assert run(main())["blocked_seconds"] > 0.3
 
@@ -90,7 +94,7 @@ def test_a_call_that_holds_the_interpreter_is_a_block(run):
         return took
 
     took = run(main())
-    assert loops.findings()["max_lag_seconds"] > 0.75 * took
+    assert findings()["max_lag_seconds"] > 0.75 * took
 
 
 def test_a_stopped_loop_is_not_blocked(run):
@@ -99,16 +103,16 @@ def test_a_stopped_loop_is_not_blocked(run):
         asyncio.get_running_loop().call_soon(asyncio.get_running_loop().call_soon, time.sleep, 0.03)
 
     async def be_watched():
-        watched = loops.findings()["watched_seconds"]
-        while loops.findings()["watched_seconds"] < watched + 0.05:
+        watched = findings()["watched_seconds"]
+        while findings()["watched_seconds"] < watched + 0.05:
             await asyncio.sleep(0.01)
 
     run(stop_with_a_callback_waiting())
-    before = loops.findings()
+    before = findings()
     time.sleep(0.7)
     with Stopwatch() as running:
         run(be_watched())
-        after = loops.findings()
+        after = findings()
     assert after["max_lag_seconds"] <= max(before["max_lag_seconds"], running.seconds)
     assert lasted(after["watched_seconds"] - before["watched_seconds"], 0.05, running.seconds)
 
@@ -116,7 +120,7 @@ def test_a_stopped_loop_is_not_blocked(run):
 def test_the_application_sees_nothing(new_loop, use_database, caplog):
     async def main():
         await use_database()
-        while not loops.findings()["watched_seconds"] > 0.05:
+        while not findings()["watched_seconds"] > 0.05:
             await asyncio.sleep(0.01)
         return len(asyncio.all_tasks())
 
@@ -128,7 +132,7 @@ def test_the_application_sees_nothing(new_loop, use_database, caplog):
         reference = weakref.ref(loop)
         del loop
         wait_until(lambda: gc.collect() is None or reference() is None)
-    assert loops.findings()["watched_seconds"] > 0
+    assert findings()["watched_seconds"] > 0
     assert not caught
     assert not caplog.records
 
@@ -137,4 +141,4 @@ def test_a_loop_without_database_work_is_left_alone(agent, use_database):
     wait_until(lambda: "pooltrace-loops" not in [thread.name for thread in threading.enumerate()])
     asyncio.run(asyncio.sleep(0.01))
     assert not agent.points(LAG)
-    assert loops.findings() == {"watched_seconds": 0, "blocked_seconds": 0, "max_lag_seconds": 0}
+    assert findings() == {"watched_seconds": 0, "blocked_seconds": 0, "max_lag_seconds": 0}

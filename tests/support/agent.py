@@ -12,12 +12,17 @@ from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from pooltrace import PooltraceInstrumentor, faults
-from pooltrace.model import upkeep
-from pooltrace.telemetry.instance import pipeline
+from pooltrace import PooltraceInstrumentor
+from pooltrace.runtime import faults
+from pooltrace.runtime.agent import agent as the_agent
 
 POOL = "db.client.connection.pool.name"
 NEVER_BY_ITSELF = 3_600_000
+
+
+def runtime():
+    """For the few tests that look inside."""
+    return the_agent.runtime
 
 
 def usual_providers(receiver, protocol="http", tracer_options=None, meter_options=None):
@@ -108,15 +113,12 @@ def running_agent(receiver, tracer_provider=None, meter_provider=None, **options
         tracer_provider, meter_provider = usual_providers(receiver, **options)
     faults.count = 0
     faults._warned.clear()
-    pipeline.dropped.update(spans=0, metrics=0)
     agent = Agent(receiver, tracer_provider, meter_provider)
     PooltraceInstrumentor().instrument(tracer_provider=tracer_provider, meter_provider=meter_provider)
     try:
         yield agent
     finally:
         PooltraceInstrumentor().uninstrument()
-        upkeep.forget_everything(keep_counters=False)
-        pipeline.series.clear()
         tracer_provider.shutdown()
         meter_provider.shutdown()
     assert faults.count == agent.expected_faults, "the agent swallowed a fault: see the captured log"

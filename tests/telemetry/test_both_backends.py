@@ -9,8 +9,7 @@ from opentelemetry import trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace import SpanLimits, sampling
 
-from pooltrace.telemetry.instance import pipeline
-from tests.support.agent import running_agent
+from tests.support.agent import running_agent, runtime
 from tests.support.receiver import Receiver
 
 # They depend on how long something happened to take.
@@ -148,8 +147,8 @@ def test_nobody_could_tell_them_apart(postgres, monkeypatch, protocol, tracer_op
                 postgres.dsn,
                 roots=not isinstance(tracer_options.get("sampler"), sampling.TraceIdRatioBased),
             )
-            assert pipeline.backends.spans.explanation.startswith(explained)
-            assert pipeline.backends.metrics.explanation.startswith(explained)
+            assert runtime().pipeline.backends.spans.explanation.startswith(explained)
+            assert runtime().pipeline.backends.metrics.explanation.startswith(explained)
             outputs[export] = comparable_spans(receiver), comparable_metrics(receiver, stock_sampler)
             # Metrics count all work, whatever the sampler says.
             assert receiver.total("db.client.connection.use_time") >= 17

@@ -14,8 +14,7 @@ from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider, s
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from pooltrace.telemetry.instance import pipeline
-from tests.support.agent import running_agent, usual_providers
+from tests.support.agent import running_agent, runtime, usual_providers
 
 
 class Scrubber(SpanProcessor):
@@ -64,7 +63,7 @@ def test_custom_parts_are_obeyed(postgres, receiver, options, holds):
         query(postgres)
         agent.flush()
         assert holds(receiver.spans())
-        assert pipeline.backends.spans.explanation.startswith("public API")
+        assert runtime().pipeline.backends.spans.explanation.startswith("public API")
 
 
 @pytest.mark.parametrize("how", ["subclass", "instance", "class"])
@@ -90,10 +89,10 @@ def test_a_changed_export_method_sees_our_spans(postgres, receiver, monkeypatch,
 def test_a_processor_added_later_sees_what_is_buffered(agent, postgres):
     with psycopg_pool.NullConnectionPool(postgres.dsn) as pool:
         with pool.connection():
-            assert pipeline.backends.spans.explanation.startswith("direct")
+            assert runtime().pipeline.backends.spans.explanation.startswith("direct")
         agent.flush()
         agent.receiver.clear()
-        with pipeline._choice_lock:  # Keeps our threads from noticing, or sending, halfway through.
+        with runtime().pipeline._choice_lock:  # Keeps our threads from noticing, or sending, halfway through.
             agent.tracer_provider.add_span_processor(Scrubber())
             with pool.connection() as connection:
                 connection.execute("SELECT 1")
@@ -113,7 +112,7 @@ def test_a_view_applies_to_our_histograms(postgres, receiver):
         query(postgres)
         (point,) = agent.points("db.client.operation.duration")
         assert (point.attributes, point.count) == ({"db.system.name": "postgresql"}, 2)
-        assert pipeline.backends.spans.explanation.startswith("direct")
+        assert runtime().pipeline.backends.spans.explanation.startswith("direct")
 
 
 def test_each_reader_gets_every_measurement(postgres, receiver):
@@ -143,7 +142,7 @@ def test_the_exporters_own_settings_apply_to_the_direct_backend(postgres, receiv
     with with_exporter(receiver, exporter) as agent:
         query(postgres)
         assert len(agent.spans()) == 3
-        assert pipeline.backends.spans.explanation.startswith("direct")
+        assert runtime().pipeline.backends.spans.explanation.startswith("direct")
     headers = receiver.requests[0].headers
     assert (headers["x-team"], headers["content-encoding"], headers["authorization"][:5]) == (
         "db",
@@ -188,7 +187,7 @@ def test_shutting_the_provider_down_delivers_our_spans_and_then_no_more(agent, p
     agent.tracer_provider.shutdown()
     assert len(agent.receiver.spans()) == 3
     query(postgres)
-    pipeline.flush(5)
+    runtime().pipeline.flush(5)
     assert len(agent.receiver.spans()) == 3
 
 

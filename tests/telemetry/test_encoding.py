@@ -4,10 +4,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.resources import Resource
 
 from pooltrace.telemetry import catalogue, clock
-from pooltrace.telemetry.buckets import Buckets, count_records
+from pooltrace.telemetry.buckets import Buckets
 from pooltrace.telemetry.direct.encoding import SpanEncoder
 from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
-from pooltrace.telemetry.records import Parent, Series, Shape
+from pooltrace.telemetry.records import Parent, SpanTemplate
 
 integers = st.integers(-(2**63), 2**63 - 1)
 seconds = st.floats(0, 1e7)
@@ -29,12 +29,12 @@ values = st.text(max_size=300) | st.booleans() | integers | seconds
 def test_protobuf_reads_back_what_we_wrote(cases):
     records = []
     for attributes, (trace_id, parent_id, own_id), (start, end, count, part), name_length in cases:
-        shape = Shape(
-            "read", None, attributes, name="n" * name_length, count_key="n", seconds_keys=("x", "y")
+        template = SpanTemplate(
+            "read", None, attributes, name="n" * name_length, number_key="n", seconds_keys=("x", "y")
         )
         parent = Parent(trace_id, parent_id, True)
         parent.own_id = own_id
-        records.append((shape, parent, start, end, 0.0, count, (part, 0.0)))
+        records.append((template, parent, start, end, 0.0, count, (part, 0.0)))
     encoded, written = SpanEncoder(None, None).encode(records)
     request = ExportTraceServiceRequest.FromString(
         RequestWriter(Resource({})).request(EncodedSpans(encoded, written))
@@ -42,13 +42,13 @@ def test_protobuf_reads_back_what_we_wrote(cases):
 
     spans = request.resource_spans[0].scope_spans[0].spans
     assert written == len(spans)
-    for span, (shape, parent, start, end, _, count, (part, _)) in zip(spans, records, strict=True):
-        assert (span.name, span.start_time_unix_nano) == (shape.name, clock.wall_ns(start))
+    for span, (template, parent, start, end, _, count, (part, _)) in zip(spans, records, strict=True):
+        assert (span.name, span.start_time_unix_nano) == (template.name, clock.wall_ns(start))
         assert span.end_time_unix_nano == clock.wall_ns(end)
         ids = [int.from_bytes(each, "big") for each in (span.trace_id, span.parent_span_id, span.span_id)]
         assert ids == [parent.trace_id, parent.span_id, parent.own_id or ids[2]]
         read = {pair.key: pair.value.ListFields()[0][1] for pair in span.attributes}
-        assert read == shape.attributes | {"n": count, "x": part, "y": 0.0}
+        assert read == template.attributes | {"n": count, "x": part, "y": 0.0}
 
 
 @settings(derandomize=True, deadline=None)
@@ -58,8 +58,8 @@ def test_protobuf_reads_back_what_we_wrote(cases):
     st.integers(0, 8),
 )
 def test_encoded_spans_slice_as_a_list_of_them_would(name_lengths, start, length):
-    shapes = [Shape("read", None, {}, name="n" * each) for each in name_lengths]
-    records = [(shape, Parent(1, 1, True), 0.0, 1.0, 0.0, None, None) for shape in shapes]
+    templates = [SpanTemplate("read", None, {}, name="n" * each) for each in name_lengths]
+    records = [(template, Parent(1, 1, True), 0.0, 1.0, 0.0, None, None) for template in templates]
     part = EncodedSpans(*SpanEncoder(None, None).encode(records))[start : start + length]
     request = ExportTraceServiceRequest.FromString(RequestWriter(Resource({})).request(part))
 
@@ -72,8 +72,9 @@ def test_encoded_spans_slice_as_a_list_of_them_would(name_lengths, start, length
 def test_each_value_is_counted_once_in_the_bucket_that_ends_at_or_above_it(measured):
     bounds = catalogue.WAIT_TIME.bounds
     buckets = Buckets(bounds)
-    shape = Shape("acquire", None, {}, Series(catalogue.WAIT_TIME, {}, buckets))
-    count_records([(shape, Parent(1, 1, False), 0.0, 0.0, value, None, None) for value in measured])
+    for part in (measured[::2], measured[1::2]):
+        buckets.values += part
+        buckets.count_values()
 
     ranges = zip((-1, *bounds), (*bounds, float("inf")), strict=True)
     assert buckets.counts == [sum(low < value <= high for value in measured) for low, high in ranges]

@@ -17,13 +17,15 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from packaging.version import InvalidVersion, Version
 
 import pooltrace_startup
-from pooltrace import __version__, agent, faults, settings
+from pooltrace import settings
 from pooltrace.cli.endpoints import try_endpoints
 from pooltrace.cli.views.escapes import printable
 from pooltrace.integrations.integration import Integration
 from pooltrace.integrations.registry import integrations, outcomes
-from pooltrace.telemetry.instance import pipeline
+from pooltrace.runtime import faults
+from pooltrace.runtime.agent import agent
 from pooltrace.telemetry.standalone.environment import Signal
+from pooltrace.version import __version__
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 _SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         logging.getLogger(name).addHandler(logging.NullHandler())
         logging.getLogger(name).propagate = False
     print(f"pooltrace {__version__} on Python {sys.version.split()[0]} ({printable(sys.executable)})")
-    launched = agent.is_active()
+    launched = agent.is_active
     agent.activate()
     dsn = settings.current.server_dsn
     settings.current = dataclasses.replace(settings.current, server_dsn=None, report_dir=None)
@@ -99,7 +101,7 @@ def _start_up(launched: bool) -> Iterator[Line]:
         yield Line(OK, name, "not set; the launcher has switched the agent on")
     else:
         yield Line(NOTE, name, "not set; set it to true, or use opentelemetry-instrument or pooltrace run")
-    if not agent.is_active():
+    if not agent.is_active:
         yield Line(PROBLEM, "OTEL_SDK_DISABLED", "true, so the agent does nothing")
 
 
@@ -144,7 +146,7 @@ def _try_hooks(title: str, modules: list[str]) -> Line:
             reason = str(error).partition("\n")[0]
             return Line(PROBLEM, title, f"skipped: it cannot be imported: {type(error).__name__}: {reason}")
         if why := outcomes.get(module, "the agent is off"):
-            return Line(PROBLEM if agent.is_active() else NOTE, title, f"skipped: {why}")
+            return Line(PROBLEM if agent.is_active else NOTE, title, f"skipped: {why}")
     return Line(OK, title, "hooked")
 
 
@@ -164,9 +166,10 @@ def _official_instrumentors() -> Iterator[Line]:
 
 
 def _export() -> Iterator[Line]:
-    pipeline.ready()
+    if pipeline := agent.runtime.pipeline if agent.is_active else None:
+        pipeline.ready()
     explanations = {}
-    if (backends := pipeline.backends) is not None:
+    if pipeline is not None and (backends := pipeline.backends) is not None:
         explanations = {"traces": backends.spans.explanation, "metrics": backends.metrics.explanation}
         backends.metrics.stop()  # Or this command would report itself as a service when it exits.
     for signal in _SIGNALS:

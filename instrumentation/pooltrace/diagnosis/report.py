@@ -2,8 +2,8 @@
 
 from pooltrace.diagnosis.explain import explain
 from pooltrace.diagnosis.figures import duration
-from pooltrace.diagnosis.histogram import Histogram
 from pooltrace.diagnosis.history import History, Run
+from pooltrace.diagnosis.recording.histogram import Histogram
 from pooltrace.diagnosis.recording.saved import KEPT
 from pooltrace.diagnosis.report_format import (
     Holder,

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pooltrace_startup
-from pooltrace.faults import warn_once
 from pooltrace.integrations.integration import Integration, declared_in
 from pooltrace.model import sites
 from pooltrace.patching.arguments import MissingSeam
 from pooltrace.patching.patches import all_or_nothing, unpatch_all
 from pooltrace.patching.private_names import missing_among
+from pooltrace.runtime.faults import warn_once
 
 # By the module of each library that has been imported: None where it is hooked, or else why it is not.
 outcomes: dict[str, str | None] = {}

@@ -1,5 +1,5 @@
-"""Pools, leases, phases and error kinds, written once for every library. No driver and no SDK is imported.
+"""Pools, leases, connections and their time, written once for every library. It imports no driver and no SDK.
 
-The hot paths take no lock. Each connection's state has one writer at a time, and shared totals change
-in single `+=` statements, within which CPython does not switch threads.
+Hooks call the objects in `events/`, which keep only what a hook must know at once, and append everything
+else to the journal. The objects in `reducer/` own the numbers, and change only as the journal is reduced.
 """

@@ -1,6 +1,4 @@
-"""What a caller can be spending time on, and the states that a connection can be in."""
-
-from typing import Protocol
+"""What a caller can be spending time on, and the transaction statuses of a connection."""
 
 ACTIVITIES = (
     "executor_queue",
@@ -14,7 +12,7 @@ ACTIVITIES = (
     "idle_in_transaction",
     "idle_held",
 )
-# Indexes into lists of seconds. UNCOUNTED takes the time in which a connection is nobody's.
+# Indexes into lists of seconds. UNCOUNTED takes the time that is no caller's.
 (
     EXECUTOR_QUEUE,
     POOL_WAIT,
@@ -30,16 +28,9 @@ ACTIVITIES = (
 ) = range(len(ACTIVITIES) + 1)
 
 # Numbered as libpq numbers them, so that its drivers need no translation.
-STATES = ("idle", "active", "in_transaction", "aborted", "broken")
-IDLE, ACTIVE, IN_TRANSACTION, ABORTED, BROKEN = range(len(STATES))
+STATUSES = ("idle", "active", "in_transaction", "aborted", "broken")
+IDLE, ACTIVE, IN_TRANSACTION, ABORTED, BROKEN = range(len(STATUSES))
 
 
 def no_seconds() -> list[float]:
     return [0.0] * (UNCOUNTED + 1)
-
-
-class InProgress(Protocol):
-    """Something whose time since `since` has not been added to any total yet."""
-
-    activity: int
-    since: float

@@ -1,6 +1,8 @@
 """Sorts exceptions into the few kinds that need different remedies. Messages quote values: none is kept."""
 
 import errno
+import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from pooltrace.model.targets import exportable
@@ -40,6 +42,20 @@ _KINDS_BY_CODE = {
 }
 # The server ended the session for being idle, so it had rolled back before any commit was sent.
 _CLOSED_WHILE_IDLE = ("25P03", "4031")
+# The server could not parse the statement, or did not know a name in it. That name may be a value.
+_REJECTED = {
+    *("42601", "42602", "42622", "42702", "42703", "42704", "42809", "42883", "42P01", "3F000", "0A000"),
+    *("1054", "1064", "1109", "1146", "1149", "1193", "1305", "1327", "SQLITE_ERROR"),
+    "25P02",  # In an aborted transaction, it is refused before its names are looked at.
+}
+_UNCODED_REJECTIONS = ("ProgrammingError", "OperationalError", "DatabaseError")
+# PgBouncer's words as it closes the connection.
+_POOLER_KINDS = {
+    "query_wait_timeout": "pool_acquire_timeout",
+    "query timeout": "db_statement_timeout",
+    "query_timeout": "db_statement_timeout",
+}
+_POOLER_WORDS = re.compile(rf"(?:^|: +)({'|'.join(_POOLER_KINDS)})$", re.MULTILINE)
 _WORDS_FOR_TIMEOUT = ("timeout expired", "timed out", f"error: {errno.ETIMEDOUT}", f"' ({errno.ETIMEDOUT})")
 
 
@@ -47,6 +63,7 @@ class Failure(NamedTuple):
     type: str
     code: str | None
     kind: str
+    is_rejection: bool = False  # Whether the statement's text may hold a value that passes for a name.
 
     @property
     def metric_attributes(self) -> dict[str, Value]:
@@ -58,7 +75,12 @@ class Failure(NamedTuple):
 
 
 def type_name(error: BaseException) -> str:
-    kind = type(error)
+    kind: type = type(error)
+    return _name_of(kind)
+
+
+@lru_cache(maxsize=64)
+def _name_of(kind: type) -> str:
     return exportable(
         kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
     )
@@ -78,26 +100,42 @@ def is_timeout(error: BaseException) -> bool:
     return any(words in message for words in _WORDS_FOR_TIMEOUT)
 
 
-def statement_failure(error: BaseException, code: str | None, broken: bool, commit_sent: bool) -> Failure:
+def _pooler_kind(message: str) -> str | None:
+    return _POOLER_KINDS[found[1]] if (found := _POOLER_WORDS.search(message)) else None
+
+
+def statement_failure(
+    error: BaseException, code: str | None, last_words: str | None, commit_sent: bool
+) -> Failure:
+    """`last_words` is what the server said as it closed the connection; None if that is still open."""
     kind = _KINDS_BY_CODE.get(code or "")
+    by_pooler = last_words is not None and _pooler_kind(f"{error}\n{last_words}")
     if is_cancellation(error) or (code == "57014" and "user request" in str(error)):
         kind = "cancelled"
     elif code is None and type(error).__name__ == "TimeoutError":
         kind = "db_statement_timeout"  # The driver's own limit.
-    elif broken and "query_wait_timeout" in str(error):
-        kind = "pool_acquire_timeout"  # PgBouncer had no server connection to give.
+    elif by_pooler:
+        kind = by_pooler
     elif kind is None:
-        kind = "network_error" if broken else "sql_error"
-    unanswered = (
-        code not in _CLOSED_WHILE_IDLE if kind == "network_error" else code is None and kind != "sql_error"
-    )
+        kind = "sql_error" if last_words is None else "network_error"
+    if kind == "network_error":
+        unanswered = code not in _CLOSED_WHILE_IDLE
+    else:
+        unanswered = kind == "db_statement_timeout" if by_pooler else code is None and kind != "sql_error"
     if commit_sent and unanswered:
         kind = "commit_outcome_unknown"
-    return Failure(type_name(error), code, kind)
+    # Where a driver gives no code, the classes that DB-API drivers raise for mistakes in SQL have to do.
+    is_rejection = (
+        code in _REJECTED if code else kind == "sql_error" and type(error).__name__ in _UNCODED_REJECTIONS
+    )
+    return Failure(type_name(error), code, kind, is_rejection)
 
 
 def connect_failure(error: BaseException, code: str | None) -> Failure:
-    kind = (
-        "cancelled" if is_cancellation(error) else "connect_timeout" if is_timeout(error) else "connect_error"
-    )
+    if is_cancellation(error):
+        kind = "cancelled"
+    elif _pooler_kind(str(error)) == "pool_acquire_timeout":  # A login can wait in its queue too.
+        kind = "pool_acquire_timeout"
+    else:
+        kind = "connect_timeout" if is_timeout(error) else "connect_error"
     return Failure(type_name(error), code, kind)

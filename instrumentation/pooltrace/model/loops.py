@@ -5,30 +5,23 @@ loop from a blocked one, and would be silent for as long as the loop is blocked.
 """
 
 import contextvars
-import threading
 import weakref
+from _thread import RLock
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pooltrace import settings
-from pooltrace.realtime import time
-from pooltrace.telemetry import catalogue
+from pooltrace.runtime.realtime import time
+from pooltrace.runtime.worker import Worker
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.instance import pipeline as outlet
-from pooltrace.telemetry.instance import sources
-from pooltrace.telemetry.sources import Reading
-from pooltrace.worker import Worker
+from pooltrace.telemetry.records import Reading
 
 INTERVAL = 0.1
 REPORT_INTERVAL = 0.01
 BLOCKED = 0.02  # A shorter delay is the ordinary business of a loop, or of the machine.
 _INTERPRETER_HELD = 0.1
 _SHORTEST_WINDOW = 60.0
-_MAX_THREADS = 256
-
-running_loop: Callable[[], Any] = type(None)  # asyncio's own function, once the application imports it.
-by_thread: "dict[int, weakref.ref[Any]]" = {}  # The loop that each thread last used a database on.
 
 
 class _Ping:
@@ -57,12 +50,21 @@ class _Watch:
             self.ping = None
 
 
-class _Monitor:
+class Findings(NamedTuple):
+    """Since the first use of a database, summed over loops. A block in progress is included."""
+
+    watched_seconds: float = 0.0
+    blocked_seconds: float = 0.0
+    max_lag_seconds: float = 0.0
+
+
+class _Pinger:
     def __init__(self) -> None:
+        self.window = _SHORTEST_WINDOW
         self.watched = self.blocked = self.max_lag = 0.0
         self.recent: deque[tuple[int, float]] = deque()  # The longest lag in each second.
         self.in_use: set[_Watch] = set()  # Outlives a loop, so that its last answer is counted.
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self._interval = REPORT_INTERVAL if settings.current.report_dir else INTERVAL
         self._last_look = now(), time.process_time()
         self.worker = Worker("loops", self._interval, self.look)
@@ -109,58 +111,48 @@ class _Monitor:
         self.slide(moment)
 
     def slide(self, moment: float) -> None:
-        window = max(_SHORTEST_WINDOW, 1.1 * outlet.metrics.interval if outlet.metrics else 0.0)
-        while self.recent and self.recent[0][0] < moment - window:
+        while self.recent and self.recent[0][0] < moment - self.window:
             self.recent.popleft()
 
 
-_monitor: _Monitor | None = None
-_starting = threading.RLock()
+class LoopMonitor:
+    """It has no thread until a database is used on some loop."""
 
+    def __init__(self) -> None:
+        self.latest: Callable[[], Any] = type(None)  # The loop that was last given to `watch`.
+        self._known: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._pinger: _Pinger | None = None
+        self._lock = RLock()
 
-def watch(loop: Any) -> None:
-    """Called on the loop's own thread."""
-    global _monitor
-    outlet.ready()  # It may find that this is a new process, and forget the loops.
-    with _starting:
-        for thread, reference in list(by_thread.items()):
-            if reference() is loop:  # It has moved to this thread.
-                del by_thread[thread]
-        if len(by_thread) >= _MAX_THREADS:
-            del by_thread[next(iter(by_thread))]
-        by_thread[threading.get_ident()] = weakref.ref(loop)
-        _monitor = _monitor or _Monitor()
-        if not any(each.loop() is loop for each in _monitor.in_use.copy()):
-            new = _Watch(loop)
-            new.send(loop, now())
-            _monitor.in_use.add(new)
+    def watch(self, loop: Any) -> None:
+        """Called on the loop's own thread."""
+        with self._lock:
+            self.latest = weakref.ref(loop)
+            if loop not in self._known:
+                self._known.add(loop)
+                self._pinger = self._pinger or _Pinger()
+                new = _Watch(loop)
+                new.send(loop, now())
+                self._pinger.in_use.add(new)
 
+    def findings(self) -> Findings:
+        if (pinger := self._pinger) is None:
+            return Findings()
+        pinger.look()
+        return Findings(pinger.watched, min(pinger.blocked, pinger.watched), pinger.max_lag)
 
-def findings() -> dict[str, float]:
-    """Since the first use of a database, summed over loops. A block in progress is included."""
-    watched = blocked = max_lag = 0.0
-    if (monitor := _monitor) is not None:
-        monitor.look()
-        watched, blocked, max_lag = monitor.watched, monitor.blocked, monitor.max_lag
-    return {"watched_seconds": watched, "blocked_seconds": min(blocked, watched), "max_lag_seconds": max_lag}
+    def keep_lags_for(self, collection_interval: float) -> None:
+        if self._pinger is not None:
+            self._pinger.window = max(_SHORTEST_WINDOW, 1.1 * collection_interval)
 
+    def read_lag(self) -> Iterator[Reading]:
+        if (pinger := self._pinger) is not None:
+            with pinger.lock:
+                pinger.look()
+                pinger.slide(now())
+                longest = max((lag for _, lag in pinger.recent), default=0.0)
+            yield {}, longest
 
-def _read_lag() -> Iterator[Reading]:
-    if (monitor := _monitor) is not None:
-        with monitor.lock:
-            monitor.look()
-            monitor.slide(now())
-            longest = max((lag for _, lag in monitor.recent), default=0.0)
-        yield {}, longest
-
-
-def publish() -> None:
-    sources.readers[catalogue.EVENT_LOOP_LAG] = _read_lag
-
-
-def forget() -> None:
-    global _monitor, _starting
-    if _monitor is not None:
-        _monitor.worker.stop()
-    _monitor, _starting = None, threading.RLock()
-    by_thread.clear()
+    def stop(self) -> None:
+        if self._pinger is not None:
+            self._pinger.worker.stop()

@@ -32,18 +32,18 @@ _DEADLOCK = "1213"
 
 
 @lru_cache(maxsize=1024)
-def state_after(statement: Statement, state: int, autocommit: bool, error_code: str | None = None) -> int:
-    """`state` is the one before the statement, and `autocommit` the setting after it."""
+def status_after(statement: Statement, status: int, autocommit: bool, error_code: str | None = None) -> int:
+    """`status` is the one before the statement, and `autocommit` the setting after it."""
     if error_code in _NOT_RUN:
-        return state
+        return status
     if error_code == _DEADLOCK:
         return IDLE
     names_table = not _NO_TABLE.issuperset(statement.summary.lower().split())
     for part in statement.text.split(";"):
         if _BEGINS.match(part):
-            state = state if error_code else IN_TRANSACTION
+            status = status if error_code else IN_TRANSACTION
         elif _ENDS.match(part) or (autocommit and _SETS_AUTOCOMMIT.match(part)):
-            state = IDLE
+            status = IDLE
         if not autocommit and (_WRITES.match(part) or (names_table and _MAY_READ.match(part))):
-            state = IN_TRANSACTION
-    return state
+            status = IN_TRANSACTION
+    return status

@@ -4,6 +4,7 @@ import os
 import sys
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import CodeType, FrameType
+from typing import Any
 
 from pooltrace.model.targets import exportable
 from pooltrace.telemetry import names
@@ -53,22 +54,29 @@ _sites: dict[tuple[int, int], Site] = {}
 
 def call_site(own_frames: int = 1) -> Site | None:
     """`own_frames` counts the innermost frames that are known to be ours, this one included."""
-    frame: FrameType | None = sys._getframe(own_frames)
-    crossed_greenlet = False
-    while True:
-        while frame is not None:
-            role = _roles.get(frame.f_code.co_filename) or _role_of(frame)
-            if role != _LIBRARY:
-                if role == _END:
-                    return None
-                site = _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
-                return _user_of_helper(frame) or site if site.is_generator else site
+    frame: Any = sys._getframe(own_frames)
+    try:  # Every borrow comes here, and nearly always from files and a line that have been seen before.
+        while _roles[frame.f_code.co_filename] is _LIBRARY:
             frame = frame.f_back
-        # SQLAlchemy runs its async calls in a greenlet, whose stack stops short of the caller.
-        if crossed_greenlet or "greenlet" not in sys.modules:
+        site = _sites[id(frame.f_code), frame.f_lasti]
+    except (AttributeError, KeyError):
+        return _search_from(frame)
+    return _user_of_helper(frame) or site if site.is_generator else site
+
+
+def _search_from(frame: FrameType | None, in_parent_greenlet: bool = False) -> Site | None:
+    while frame is not None:
+        role = _roles.get(frame.f_code.co_filename) or _role_of(frame)
+        if role == _END:
             return None
-        frame = getattr(sys.modules["greenlet"].getcurrent().parent, "gr_frame", None)
-        crossed_greenlet = True
+        if role == _APPLICATION:
+            site = _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame)
+            return _user_of_helper(frame) or site if site.is_generator else site
+        frame = frame.f_back
+    # SQLAlchemy runs its async calls in a greenlet, whose stack stops short of the caller.
+    if in_parent_greenlet or "greenlet" not in sys.modules:
+        return None
+    return _search_from(getattr(sys.modules["greenlet"].getcurrent().parent, "gr_frame", None), True)
 
 
 def _user_of_helper(frame: FrameType) -> Site | None:

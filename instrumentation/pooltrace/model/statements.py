@@ -1,20 +1,19 @@
-"""Turns SQL into the shapes of its spans, once for each distinct statement."""
+"""Turns SQL into the templates of its spans, once for each distinct statement."""
 
 import re
 from functools import cached_property, lru_cache
 from math import inf
-from weakref import WeakSet
+from weakref import ref
 
 from pooltrace import settings
-from pooltrace.model.accounts import Account
 from pooltrace.model.activities import COMMIT, EXECUTE
 from pooltrace.model.errors import Failure
 from pooltrace.model.targets import Target
+from pooltrace.model.totals import Totals
 from pooltrace.sql.describe import MAX_READ_CHARACTERS, Description, Effect, describe
 from pooltrace.sql.dialects import Dialect
 from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.instance import series_for
-from pooltrace.telemetry.records import Attributes, Shape, Value
+from pooltrace.telemetry.records import Attributes, SpanTemplate, Value
 
 _MAX_CACHE_BYTES = 3_000_000
 _TEXT_ENTRY_BYTES = 150
@@ -25,12 +24,14 @@ _PHASES = {Effect.COMMIT: "commit", Effect.ROLLBACK: "rollback"}
 _SAVEPOINT_NAME = re.compile(
     r"""^((?:(?:release|rollback to) )?savepoint|rollback to) ["`]?\w*\d\w*["`]?(?=;?$)""", re.IGNORECASE
 )
+_LISTEN = re.compile(r"""(?:^|;)\s*(un)?listen\s+("[^"]*"|[^\s;]+)""", re.IGNORECASE)
+_OPERATION = re.compile(r"(?:BATCH )?\w*")
 _DIALECTS = {"postgresql": Dialect.POSTGRESQL, "mysql": Dialect.MYSQL, "mariadb": Dialect.MYSQL}
 
 
 class Statement:
-    def __init__(self, book: "StatementBook", description: Description, extra: Attributes) -> None:
-        self._book = book
+    def __init__(self, cache: "StatementCache", description: Description, extra: Attributes) -> None:
+        self._cache = cache
         self._description = description
         self._extra = extra
         self.text = description.text
@@ -38,36 +39,45 @@ class Statement:
         self.phase = _PHASES.get(self.effect, "execute")
         self.activity = EXECUTE if self.phase == "execute" else COMMIT
         self.summary = description.summary if self.phase == "execute" else names.SPAN_NAMES[self.phase]
-        self.changes_session = self.effect in (Effect.SESSION_STATE, Effect.SESSION_RESET, Effect.ROLLBACK)
-        self._labels = book.attributes | ({names.QUERY_SUMMARY: self.summary} if self.summary else {})
+        # Each LISTEN or UNLISTEN in it: whether it starts to listen, and the channel.
+        self.listening = [
+            (not stops, channel.strip('"').lower())
+            for stops, channel in (_LISTEN.findall(self.text) if "listen" in self.summary.lower() else ())
+        ]
+        self.changes_session = bool(self.listening) or self.effect in (
+            Effect.SESSION_STATE,
+            Effect.SESSION_RESET,
+            Effect.ROLLBACK,
+        )
+        self._labels = cache.attributes | ({names.QUERY_SUMMARY: self.summary} if self.summary else {})
         text = {names.QUERY_TEXT: description.text} if description.text else {}
-        self.shape = Shape(
+        self.template = SpanTemplate(
             self.phase,
-            book.account,
+            cache.totals,
             {**self._labels, **text, **extra},
-            series_for(catalogue.OPERATION_DURATION, self._labels),
-            name=self.summary or book.fallback_name,
-            count_key=names.BACKEND_ID,
+            cache.totals.series_for(catalogue.OPERATION_DURATION, self._labels),
+            name=self.summary or cache.fallback_name,
+            number_key=names.BACKEND_ID,
         )
 
     @cached_property
-    def read_shape(self) -> Shape:
-        return Shape(
+    def read_template(self) -> SpanTemplate:
+        return SpanTemplate(
             "read",
-            self._book.account,
+            self._cache.totals,
             {name: self._labels[name] for name in _ON_READS if name in self._labels},
-            series_for(catalogue.RETURNED_ROWS, self._labels),
+            self._cache.totals.series_for(catalogue.RETURNED_ROWS, self._labels),
             shortest=settings.current.min_span_duration,
-            count_key=names.RETURNED_ROWS,
+            number_key=names.RETURNED_ROWS,
             seconds_keys=(names.FETCH_SECONDS,),
         )
 
     @cached_property
     def without_span(self) -> "Statement":
         """Measured only, since another instrumentor makes the span."""
-        twin = Statement(self._book, self._description, self._extra)
-        twin.shape.shortest = inf
-        twin.with_span = self
+        twin = self._with()
+        twin.template.shortest = inf
+        twin.with_span, twin.without_span = self, twin
         return twin
 
     @cached_property
@@ -81,81 +91,105 @@ class Statement:
     @cached_property
     def rolled_back(self) -> "Statement":
         """A commit of an aborted transaction: the server rolls back, and the driver reports no error."""
-        return self._with({names.COMMIT_ROLLED_BACK: True}, effect=Effect.ROLLBACK)
+        return self._with(
+            {names.COMMIT_ROLLED_BACK: True}, self._description._replace(effect=Effect.ROLLBACK)
+        )
 
-    def as_batch(self, size: int | None) -> "Statement":
+    @cached_property
+    def operation_only(self) -> "Statement":
+        """For a statement whose names may be values that the application left unquoted."""
+        operation = _OPERATION.findall(self._description.summary)[0]
+        return self._with(description=Description("", operation, self.effect))
+
+    def as_batch(self, parameter_sets: object) -> "Statement":
+        """An iterator cannot be counted without using it up."""
+        size = len(parameter_sets) if type(parameter_sets) in (list, tuple) else None  # type: ignore[arg-type]
         if size == 1:
             return self
-        extra = {} if size is None else {names.BATCH_SIZE: size}
-        return self._book.variant(self._batch_description, tuple(extra.items()))
+        return self._cache.variant(
+            self._batch_description, () if size is None else ((names.BATCH_SIZE, size),)
+        )
 
     @cached_property
     def _batch_description(self) -> Description:
         return self._description._replace(summary=f"BATCH {self.summary}".strip()[:255], effect=Effect.NONE)
 
-    def _with(self, extra: Attributes, effect: Effect | None = None) -> "Statement":
-        description = self._description._replace(effect=effect or self.effect)
-        twin = Statement(self._book, description, {**self._extra, **extra})
-        twin.shape.shortest = self.shape.shortest
+    def _with(self, extra: Attributes | None = None, description: Description | None = None) -> "Statement":
+        twin = Statement(self._cache, description or self._description, {**self._extra, **(extra or {})})
+        twin.template.shortest = self.template.shortest
         return twin
 
-    def failed_shape(self, failure: Failure) -> Shape:
-        series = series_for(catalogue.OPERATION_DURATION, self._labels | failure.metric_attributes)
-        return self.shape.variant(failure.attributes, series=series)
+    def failed_template(self, failure: Failure) -> SpanTemplate:
+        labels = self._labels | failure.metric_attributes
+        series = self._cache.totals.series_for(catalogue.OPERATION_DURATION, labels)
+        return self.template.variant(failure.attributes, series=series)
 
 
-class StatementBook:
-    """The statements of one account on one database. All books share one memory limit."""
+class StatementCache(dict[object, Statement]):
+    """The statements under one pool name on one database. Indexed by a `str`, it finds or makes one."""
 
-    def __init__(self, account: Account, target: Target) -> None:
-        self.account = account
-        self.attributes: dict[str, Value] = target.attributes | account.attributes
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+    def __init__(self, caches: "StatementCaches", totals: Totals, target: Target) -> None:
+        self.totals = totals
+        self.attributes: dict[str, Value] = target.attributes | totals.attributes
         self.fallback_name = str(self.attributes.get(names.NAMESPACE, target.system))
-        self.dialect = _DIALECTS.get(target.system, Dialect.OTHER)
-        self.by_text: dict[object, Statement] = {}
         self._by_description: dict[object, Statement] = {}
-        _books.add(self)
+        self._dialect = _DIALECTS.get(target.system, Dialect.OTHER)
+        self._caches = caches
 
-    def statement(self, sql: str | bytes) -> Statement:
+    def of(self, sql: str | bytes) -> Statement:
         if len(sql) > MAX_READ_CHARACTERS:  # Even hashing it would take longer than reading its start.
-            return self.variant(describe(sql, self.dialect))
-        # Under `python -b`, comparing bytes with equal text warns.
-        key = sql if type(sql) is str else (sql,)
-        return self.by_text.get(key) or self._learn(key, sql)
+            return self.variant(describe(sql, self._dialect))
+        return self[
+            sql if type(sql) is str else (sql,)
+        ]  # Under `python -b`, comparing bytes with text warns.
 
-    def _learn(self, key: object, sql: str | bytes) -> Statement:
-        description = describe(sql, self.dialect)
+    def __missing__(self, key: str | tuple[bytes]) -> Statement:
+        sql = key if isinstance(key, str) else key[0]
+        description = describe(sql, self._dialect)
+        statement = self._by_description.get(description) or self._learn(description)
+        if len(sql) <= MAX_READ_CHARACTERS:
+            self[key] = statement
+            self._caches.spend(_TEXT_ENTRY_BYTES + len(sql))
+        return statement
+
+    def _learn(self, description: Description) -> Statement:
         if len(description.text) < 100 and (savepoint := _SAVEPOINT_NAME.match(description.text)):
             description = description._replace(text=f"{savepoint[1]} ?{description.text[savepoint.end() :]}")
-        statement = self.by_text[key] = self._by_description.get(description) or self.variant(description)
-        _spend(_TEXT_ENTRY_BYTES + len(sql))
-        return statement
+        return self.variant(description)
 
     def variant(self, description: Description, extra: tuple[tuple[str, Value], ...] = ()) -> Statement:
         key = (description, extra) if extra else description
         statement = self._by_description.get(key)
         if statement is None:
             statement = self._by_description[key] = Statement(self, description, dict(extra))
-            _spend(_STATEMENT_BYTES + 2 * len(description.text))
+            self._caches.spend(_STATEMENT_BYTES + 2 * len(description.text))
         return statement
 
     def clear(self) -> None:
-        self.by_text.clear()
+        super().clear()
         self._by_description.clear()
 
 
-_books: WeakSet[StatementBook] = WeakSet()
-_cached_bytes = 0
+class StatementCaches:
+    """All caches share one memory limit. Threads that race here only repeat work, so there is no lock."""
 
+    def __init__(self) -> None:
+        self.cache_for = lru_cache(maxsize=256)(self._new_cache)
+        self._in_use: set[ref[StatementCache]] = set()
+        self._bytes = 0
 
-def _spend(size: int) -> None:
-    global _cached_bytes
-    _cached_bytes += size
-    if _cached_bytes > _MAX_CACHE_BYTES:
-        _cached_bytes = 0
-        for reference in _books.data.copy():  # type: ignore[attr-defined]
-            if book := reference():
-                book.clear()
+    def _new_cache(self, totals: Totals, target: Target) -> StatementCache:
+        cache = StatementCache(self, totals, target)
+        self._in_use.add(ref(cache, self._in_use.discard))
+        return cache
 
-
-book_for = lru_cache(maxsize=256)(StatementBook)
+    def spend(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > _MAX_CACHE_BYTES:
+            self._bytes = 0
+            for reference in self._in_use.copy():
+                if (cache := reference()) is not None:
+                    cache.clear()

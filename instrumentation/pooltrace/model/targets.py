@@ -1,11 +1,14 @@
 """Which database a connection goes to."""
 
+from collections import deque
 from typing import NamedTuple
 
 from pooltrace.telemetry import names
 from pooltrace.telemetry.records import Value
 
 _MAX_NAME = 200
+
+_password_pieces: deque[int] = deque(maxlen=256)  # Their hashes. Unlike a runtime, they outlast a fork.
 
 
 def exportable(text: str) -> str:
@@ -37,6 +40,13 @@ class Target(NamedTuple):
         return {names.SYSTEM: self.system, **namespace, **self.server_attributes}
 
 
+def withhold(host: object, database: object) -> None:
+    """A URL's parser has taken pieces of a password for these, and will pass them on to the driver."""
+    pieces = str(host or ""), str(database or "")
+    if any(pieces) and hash(pieces) not in _password_pieces:
+        _password_pieces.append(hash(pieces))
+
+
 def intended_target(system: str, host: object, port: object, database: object) -> Target:
     """The target named by connection settings. Of several hosts, the first stands for all.
 
@@ -44,7 +54,9 @@ def intended_target(system: str, host: object, port: object, database: object) -
     """
     host, port, database = (str(part or "") for part in (host, port, database))
     first_port = port.split(",")[0].strip()
-    if "@" in host[1:] + database or not (first_port.isdecimal() or not first_port):
+    # Where the URL gave no database, a driver may have put in its default.
+    is_password = hash((host, database)) in _password_pieces or hash((host, "")) in _password_pieces
+    if is_password or "@" in host[1:] + database or not (first_port.isdecimal() or not first_port):
         return Target(system)
     if "=" in database or "://" in database:
         database = ""

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from pooltrace.faults import warn_once
 from pooltrace.patching.arguments import MissingSeam
+from pooltrace.runtime.faults import warn_once
 
 _INHERITED = object()
 _Key = tuple[Any, str, str]  # The owner, the name and the purpose.

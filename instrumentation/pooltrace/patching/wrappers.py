@@ -12,8 +12,8 @@ from collections.abc import Callable, Coroutine
 from types import CoroutineType
 from typing import Any
 
-from pooltrace.faults import guarded, swallow
 from pooltrace.patching.arguments import Function, is_async, is_pristine, picking, wanted_by
+from pooltrace.runtime.faults import guarded, swallow
 
 # Its first parameter gets the instance, and the others get the call's arguments of the same name.
 # What it returns goes to `End`; None leaves the call alone.

@@ -1,14 +1,12 @@
 """One pipeline's backends for both signals. Importing this module loads the SDK."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from pooltrace import settings
-from pooltrace.faults import guarded
-from pooltrace.telemetry import buckets
+from pooltrace.runtime.faults import guarded
 from pooltrace.telemetry.api.histograms import ApiHistograms
 from pooltrace.telemetry.api.spans import ApiSpans
 from pooltrace.telemetry.delivery import Deliveries
@@ -50,18 +48,20 @@ class Backends:
         """Where the application's providers will appear, if it has set none so far."""
         return self.spans.watched() + self.metrics.watched()
 
-    def route(self, lock: threading.Lock, batch_readers: Sequence[BatchReader]) -> Route:
+    def route(self, batch_readers: Sequence[BatchReader]) -> Route:
         spans, histograms = self.spans.current, self.metrics.current
-        at_once, in_batches = [], list(batch_readers)
+        api_spans = spans if isinstance(spans, ApiSpans) else None
+        on_caller, in_batches = [], list(batch_readers)
         if isinstance(histograms, ApiHistograms):
-            at_once.append(histograms.record)
-        elif histograms is not None:
-            in_batches.append(buckets.count_records)
+            on_caller.append(histograms.record)
         if isinstance(spans, ApiSpans):
-            return Route(lock, self.spans.sampling, spans, [*at_once, spans.export], in_batches)
-        if spans is not None:
+            on_caller.append(spans.export)
+        elif spans is not None:
             in_batches.append(spans.export_batch)
-        return Route(lock, self.spans.sampling, None, at_once, in_batches)
+        counts_buckets = histograms is not None and not isinstance(histograms, ApiHistograms)
+        return Route(
+            self.spans.sampling, api_spans, on_caller, in_batches, counts_buckets, bool(batch_readers)
+        )
 
     def stop(self) -> None:
         self.spans.stop()

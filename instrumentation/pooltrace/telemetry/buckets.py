@@ -1,25 +1,39 @@
 """Histogram counts that we keep ourselves: `Histogram.record` costs more than all the rest of a phase."""
 
-from bisect import bisect_left
-from collections.abc import Iterable
+from bisect import bisect_right
 from math import inf
-
-from pooltrace.telemetry.records import Record
+from typing import Any
 
 
 class Buckets:
-    __slots__ = ("bounds", "counts", "examples", "high", "low", "total")
+    __slots__ = ("bounds", "counts", "examples", "high", "low", "total", "values")
 
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds = bounds
+        self.values: list[float] = []  # Not yet counted. Built-ins count many at once far more cheaply.
+        self.examples: dict[int, Any] = {}  # The latest sampled record in each bucket.
         self.clear()
 
     def clear(self) -> None:
         self.counts = [0] * (len(self.bounds) + 1)
-        self.examples: dict[int, Record] = {}  # The latest sampled record in each bucket.
+        self.examples.clear()
         self.total: float = 0
         self.low = inf
         self.high = -inf
+
+    def count_values(self) -> None:
+        if not (values := self.values):
+            return
+        values.sort()
+        counted = 0
+        for index, bound in enumerate((*self.bounds, inf)):
+            within = bisect_right(values, bound, counted)
+            self.counts[index] += within - counted
+            if (counted := within) == len(values):
+                break
+        self.total += sum(values)
+        self.low, self.high = min(self.low, values[0]), max(self.high, values[-1])
+        values.clear()
 
     def add(self, other: "Buckets") -> None:
         self.counts = [mine + theirs for mine, theirs in zip(self.counts, other.counts, strict=True)]
@@ -27,21 +41,3 @@ class Buckets:
         self.total += other.total
         self.low = min(self.low, other.low)
         self.high = max(self.high, other.high)
-
-
-def count_records(records: Iterable[Record]) -> None:
-    for record in records:
-        series = record[0].series
-        if series is None:
-            continue
-        buckets = series.uncollected
-        value = record[4]
-        index = bisect_left(buckets.bounds, value)
-        buckets.counts[index] += 1
-        buckets.total += value
-        if value > buckets.high:
-            buckets.high = value
-        if value < buckets.low:
-            buckets.low = value
-        if record[1].sampled:
-            buckets.examples[index] = record

@@ -1,6 +1,6 @@
 """Phases are timed on the monotonic clock, and placed on the wall clock only when they are exported."""
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
 
 now = time.perf_counter
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from pooltrace.faults import logger
-from pooltrace.realtime import time
+from pooltrace.runtime.faults import logger
+from pooltrace.runtime.realtime import time
 
 _QUIET_BEFORE_RECOVERY = 2.0  # A receiver that is merely too slow succeeds and loses by turns.
 

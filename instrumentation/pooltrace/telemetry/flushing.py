@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from pooltrace.faults import warn_once
-from pooltrace.realtime import time
+from pooltrace.runtime.faults import warn_once
+from pooltrace.runtime.realtime import time
 
 EXIT_WAIT = 1.8
 _SECOND_WAIT = 0.05

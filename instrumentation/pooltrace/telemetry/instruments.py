@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
-from pooltrace import __version__
-from pooltrace.faults import guarded
+from pooltrace.runtime.faults import guarded
 from pooltrace.telemetry import metrics_data, names
 from pooltrace.telemetry.api.histograms import ApiHistograms
 from pooltrace.telemetry.api.observables import Observables
 from pooltrace.telemetry.direct import metering
 from pooltrace.telemetry.identity import Identity
 from pooltrace.telemetry.upstream import Upstream
+from pooltrace.version import __version__
 
 if TYPE_CHECKING:  # It is imported only where it is used.
     from pooltrace.telemetry.direct.histograms import DirectHistograms
@@ -54,6 +54,9 @@ class Instruments:
         self.disconnect()
         self._direct, self.ours_only = None, False
         self._has_parents_measurements = not metering.forget_inherited_measurements(self._provider())
+
+    def forget_pools(self, pool_names: set[str]) -> None:
+        metering.forget_pools(self._provider(), pool_names)
 
     def direct_histograms(self) -> "DirectHistograms":
         """Joins the readers that we have not joined yet. Raises `UnsupportedSetup` or `ImportError`."""

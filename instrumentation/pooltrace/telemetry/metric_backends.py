@@ -12,7 +12,8 @@ from typing import Any
 
 import pooltrace_startup
 from pooltrace import settings
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
+from pooltrace.runtime.worker import Worker, as_the_application, deaf_to_signals
 from pooltrace.telemetry.api.histograms import ApiHistograms
 from pooltrace.telemetry.direct import metering
 from pooltrace.telemetry.direct.compat import RELEASE_FAULTS, UnsupportedSetup, explain
@@ -24,7 +25,6 @@ from pooltrace.telemetry.standalone import environment
 from pooltrace.telemetry.standalone.export_times import ExportTimes
 from pooltrace.telemetry.standalone.providers import OwnMeters, Standalone
 from pooltrace.telemetry.upstream import Upstream
-from pooltrace.worker import Worker, as_the_application, deaf_to_signals
 
 _NOT_LOOKED_YET = object()
 
@@ -102,6 +102,13 @@ class MetricBackends:
         worker, early = self._worker, self._early
         if worker and early and (self._owes_baseline or early.is_due(time.monotonic(), failures)):
             worker.wake()
+
+    def forget_evicted_pools(self) -> None:
+        # Through the public API the SDK has been given measurements, which it must export first.
+        delay = 2 * self.interval if isinstance(self.current, ApiHistograms) else 0.0
+        pool_names = self._upstream.series.take_forgotten(delay)
+        if pool_names and self._instruments is not None:
+            self._instruments.forget_pools(pool_names)
 
     def before_immediate_exit(self) -> None:
         """`os._exit` ends each job of a forking queue, so the last export must not begin series per job."""

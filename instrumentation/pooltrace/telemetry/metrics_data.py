@@ -9,8 +9,8 @@ from opentelemetry.sdk.metrics.export import Metric, MetricsData, ResourceMetric
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from pooltrace import __version__
 from pooltrace.telemetry import names
+from pooltrace.version import __version__
 
 _SCOPE = InstrumentationScope(names.SCOPE, __version__, names.SCHEMA_URL)
 _OUR_BYTES_A_REQUEST = 500_000  # Of the 1 MB that some backends allow. The rest is the application's.

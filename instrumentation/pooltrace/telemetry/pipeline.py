@@ -4,47 +4,39 @@ It starts no thread and makes no exporter until the process first uses a databas
 """
 
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opentelemetry.context import Context
-
-from pooltrace.faults import guarded, warn_once
+from pooltrace.runtime.faults import guarded, warn_once
+from pooltrace.runtime.worker import as_the_application
 from pooltrace.telemetry import clock
 from pooltrace.telemetry.direct.context import ProviderSlot
 from pooltrace.telemetry.flushing import EXIT_WAIT, ExitFlush, python_is_exiting, wait_for_all
 from pooltrace.telemetry.forks import job_imports
 from pooltrace.telemetry.process_state import ProcessState
-from pooltrace.telemetry.records import Parent
 from pooltrace.telemetry.route import BatchReader, Route
 from pooltrace.telemetry.series import SeriesRegistry
 from pooltrace.telemetry.sources import Sources
 from pooltrace.telemetry.upstream import Upstream
-from pooltrace.worker import as_the_application
 
 if TYPE_CHECKING:  # They import the SDK, which has to wait.
     from pooltrace.telemetry.backends import Backends
     from pooltrace.telemetry.metric_backends import MetricBackends
 
-_LOCK_WAIT = 2.0
 
+class Callbacks(NamedTuple):
+    """Into the runtime, which owns the model."""
 
-def _nothing() -> None:
-    pass
-
-
-@dataclass
-class Callbacks:
-    on_first_use: Callable[[], None] = _nothing
-    on_unannounced_fork: Callable[[], None] = _nothing  # The process id has changed without a fork hook.
-    before_flush: Callable[[], None] = _nothing
-    before_exit: Callable[[], None] = _nothing
+    on_first_use: Callable[[], None]
+    on_route: Callable[[Route, bool], None]  # Also says whether callers must go on calling `ready`.
+    settled: Callable[[], AbstractContextManager[object]]  # Inside it, every event so far has been applied.
+    reduce: Callable[[], None]
+    before_flush: Callable[[], None]
+    before_exit: Callable[[], None]
 
 
 def load_sdk() -> bool:
@@ -63,12 +55,14 @@ def preload() -> None:
 
 
 class Pipeline:
-    def __init__(self, callbacks: Callbacks, sources: Sources, process: ProcessState) -> None:
+    def __init__(
+        self, callbacks: Callbacks, sources: Sources, series: SeriesRegistry, process: ProcessState
+    ) -> None:
         """Every pipeline of a process, and of its forked children, must be given the same `process`."""
         self.callbacks = callbacks
         self.sources = sources
+        self.series = series
         self.process = process
-        self.series = SeriesRegistry()
         self.dropped = {"spans": 0, "metrics": 0}
         self._providers: tuple[Any, Any] | None = None
         self._reset()
@@ -77,21 +71,11 @@ class Pipeline:
         self.backends: Backends | None = None
         self.batch_readers: list[BatchReader] = []  # They see every record, sampled or not.
         self._pid = 0
-        self._drain_lock = threading.Lock()
         self._made_late: dict[str, threading.RLock] = {}
         self._choosing = False
         self._watched: list[ProviderSlot] = []
         self._exit_flush = ExitFlush()
-        self._route = self._earlier_route = Route(self._drain_lock)
-        self._take(self._route)
-
-    def _take(self, route: Route) -> None:
-        self._earlier_route, self._route = self._route, route
-        self.emit = route.emit
-        self.pending = route.pending
-        self.work_off = route.work_off
-        self.reserve = route.reserve
-        self.parent: Callable[[Context], Parent] = self._parent_when_ready
+        self._route = Route()
 
     def open(self, tracer_provider: Any, meter_provider: Any) -> None:
         """None stands for the global provider, or for our own while there is none."""
@@ -102,6 +86,7 @@ class Pipeline:
             self.flush(EXIT_WAIT)
         self._providers = None
         self._stop_backends()
+        self.callbacks.on_route(self._route, False)
 
     def _stop_backends(self) -> None:
         if self.backends is not None:
@@ -115,28 +100,15 @@ class Pipeline:
     def is_in_use(self) -> bool:
         return self._pid == os.getpid()
 
-    def after_fork(self) -> None:
-        """For a child that keeps this pipeline. With a new one, call `process.after_fork_in_child`."""
-        self.process.after_fork_in_child()
-        self.series.clear()
-        self.dropped.update(spans=0, metrics=0)
-        self._reset()
-
     def ready(self) -> None:
-        """Notice the first use, a fork, or a provider that the application has just set."""
-        if self._pid != os.getpid():
-            if self._pid:
-                self.callbacks.on_unannounced_fork()
+        """Notice the first use, or a provider that the application has just set."""
+        if not self._pid:
             self.choose()
             return
         for holder, name in self._watched:
             if getattr(holder, name, None) is not None:
                 self.choose()
                 return
-
-    def _parent_when_ready(self, context: Context) -> Parent:
-        self.ready()
-        return self._route.parent(context)
 
     @property
     def _choice_lock(self) -> threading.RLock:
@@ -161,6 +133,7 @@ class Pipeline:
                     is_new = any(getattr(*place, None) is not None for place in self._watched)
                     with as_the_application() if is_new else nullcontext():  # We call a new provider.
                         guarded(self._choose, first=False)
+                self.callbacks.on_route(self._route, bool(self._watched))
                 self._pid = os.getpid()
             except BaseException:  # Interrupted: the next use tries again.
                 if first:
@@ -172,12 +145,11 @@ class Pipeline:
     def _start(self, tracer_provider: Any, meter_provider: Any) -> None:
         from pooltrace.telemetry.backends import Backends
 
-        self._drain_lock = threading.Lock()  # Of gevent's kind, if it has patched since.
         upstream = Upstream(
             self.sources,
             self.series,
             self.dropped,
-            self._settled,
+            self.callbacks.settled,
             self.catch_up,
             self._flush_spans,
             self._shut_down,
@@ -193,35 +165,17 @@ class Pipeline:
         has_changed = backends.choose()
         self._watched = backends.watched()
         if first or has_changed:
-            self._take(backends.route(self._drain_lock, self.batch_readers))
-            with self._settled():
-                backends.spans.hand_over(earlier_spans)
-        if not self._watched and "uwsgi" not in sys.modules:  # Nothing is left that callers must notice.
-            self.parent = self._route.parent
-
-    @contextmanager
-    def _settled(self) -> Iterator[None]:
-        """Every record so far has been counted and encoded, and no other thread is at it."""
-        lock = self._drain_lock
-        # A signal handler that flushes may have interrupted the lock's holder.
-        locked = lock.acquire(timeout=_LOCK_WAIT)
-        try:
-            if locked:
-                self._earlier_route.drain()
-                self._route.drain()
-            yield
-        finally:
-            if locked:
-                lock.release()
-
-    def drain(self) -> None:
-        with self._settled():
-            clock.follow_wall_clock()
+            self._route = backends.route(self.batch_readers)
+            self.callbacks.on_route(self._route, True)
+            backends.spans.hand_over(earlier_spans)
 
     def catch_up(self) -> None:
-        """Look at the application's set-up in full, and work off the records so far."""
+        """Look at the application's set-up in full, and apply the events so far."""
         self.choose()
-        self.drain()
+        self.callbacks.reduce()
+        with self.callbacks.settled():
+            self.series.count_values()
+            clock.follow_wall_clock()
 
     def flush(self, timeout: float, providers_too: bool = False) -> bool:
         """`providers_too` is for exits at which the application's providers will not flush themselves."""

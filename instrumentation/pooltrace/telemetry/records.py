@@ -1,6 +1,6 @@
-"""What the model hands to telemetry: one small tuple per finished phase.
+"""What the model hands to telemetry: one small record for each finished phase.
 
-Everything that repeats lives in a long-lived `Shape` or `Series`, so that a way out can prepare it once.
+All that repeats is in a long-lived `SpanTemplate` or `Series`, so that a backend can prepare it once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,10 +18,12 @@ from opentelemetry.trace import (
 )
 
 from pooltrace.telemetry import names
+from pooltrace.telemetry.buckets import Buckets
 from pooltrace.telemetry.catalogue import Metric
 
 Value = str | bool | int | float
 Attributes = Mapping[str, Value]
+Reading = tuple[Attributes, float]  # Of a counter or gauge.
 
 
 class Series(NamedTuple):
@@ -29,7 +31,7 @@ class Series(NamedTuple):
 
     metric: Metric
     attributes: Attributes
-    uncollected: Any  # The direct way's bucket counts.
+    uncollected: Buckets  # For the direct backend.
 
 
 class Parent:
@@ -43,6 +45,7 @@ class Parent:
     own_id = 0
     span: Span | None = None
     wire: bytes | None = None
+    _inside: "Parent | None" = None
 
     def __init__(
         self,
@@ -60,10 +63,27 @@ class Parent:
 
     def inside(self) -> "Parent":
         """The parent for children of the reserved span."""
-        parent = Parent(self.trace_id, self.own_id, self.sampled, False, self.state)
-        if self.span is not None:
-            parent.context = set_span_in_context(self.span, self.context)
-        return parent
+        if self._inside is None:
+            self._inside = Parent(0, 0, False)
+            self._describe_inside(self._inside)
+        return self._inside
+
+    def take_ids_of(self, span: Span) -> None:
+        """The public API has started the reserved span, and chosen its ids."""
+        ids = span.get_span_context()
+        self.span, self.trace_id, self.own_id = (
+            span,
+            ids.trace_id or self.trace_id,
+            ids.span_id or self.own_id,
+        )
+        self.sampled, self.remote, self.state = ids.trace_flags.sampled, False, None
+        if self._inside is not None:
+            self._describe_inside(self._inside)
+
+    def _describe_inside(self, inside: "Parent") -> None:
+        inside.trace_id, inside.span_id, inside.sampled = self.trace_id, self.own_id, self.sampled
+        inside.state = self.state
+        inside.context = self.context if self.span is None else set_span_in_context(self.span, self.context)
 
     def span_context(self) -> SpanContext:
         flags = TraceFlags(TraceFlags.SAMPLED if self.sampled else TraceFlags.DEFAULT)
@@ -77,21 +97,21 @@ class Parent:
         return set_span_in_context(NonRecordingSpan(self.span_context()), Context())
 
 
-class Shape:
+class SpanTemplate:
     """All that is the same in spans of one kind, and the histogram that they feed."""
 
     __slots__ = (
         "attributes",
-        "count_key",
+        "encoded",
         "events",
         "links",
         "name",
+        "number_key",
         "phase",
         "seconds_keys",
         "series",
         "shortest",
         "source",
-        "template",
     )
 
     def __init__(
@@ -103,33 +123,43 @@ class Shape:
         *,
         name: str | None = None,
         shortest: float = -inf,
-        count_key: str = "",
+        number_key: str = "",
         seconds_keys: tuple[str, ...] = (),
         events: Sequence[tuple[str, Attributes]] = (),
         links: Sequence[Parent] = (),
     ) -> None:
         self.phase = phase
-        self.source = source  # The model's account, for readers that group records by pool.
+        self.source = source  # The model's totals, for readers that group records by pool.
         self.name = name or names.SPAN_NAMES[phase]
         self.attributes = {names.PHASE: phase, **attributes}
         self.series = series
         self.shortest = shortest  # Shorter phases are measured but get no span.
-        self.count_key = count_key
+        self.number_key = number_key
         self.seconds_keys = seconds_keys
         self.events = events
         self.links = links
-        self.template: Any = None
+        self.encoded: Any = None  # The direct export's cache.
 
     @property
     def failed(self) -> bool:
         return names.ERROR_TYPE in self.attributes
 
-    def variant(self, attributes: Attributes, **changes: Any) -> "Shape":
+    def variant(self, attributes: Attributes, **changes: Any) -> "SpanTemplate":
         """The same with more attributes, and other values for the constructor's later arguments."""
-        kept = ("series", "name", "shortest", "count_key", "seconds_keys")
+        kept = ("series", "name", "shortest", "number_key", "seconds_keys")
         arguments = {name: getattr(self, name) for name in kept} | changes
-        return Shape(self.phase, self.source, {**self.attributes, **attributes}, **arguments)
+        return SpanTemplate(self.phase, self.source, {**self.attributes, **attributes}, **arguments)
 
 
-# Shape, parent, start, end, the histogram's value, the value for `count_key`, those for `seconds_keys`.
-Record = tuple[Shape, Parent, float, float, float, int | None, tuple[float, ...] | None]
+class Record(NamedTuple):
+    template: SpanTemplate
+    parent: Parent
+    start: float
+    end: float
+    value: float  # For the template's histogram.
+    number: int | None = None  # For its `number_key`.
+    seconds: tuple[float, ...] | None = None  # For its `seconds_keys`.
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start

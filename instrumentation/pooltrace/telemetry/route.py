@@ -1,42 +1,52 @@
-"""Carries records to the ways out that were chosen at one moment."""
+"""Carries what the reducer has finished to the backends that were chosen at one moment.
+
+Every method runs under the journal's lock. So calls into the application's SDK are not made here, but
+left for the caller to make once it has let go.
+"""
 
 import random
-import threading
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN
 
-from pooltrace.faults import guarded
-from pooltrace.telemetry.api.spans import ApiSpans
+from pooltrace.runtime.faults import guarded
 from pooltrace.telemetry.direct.context import SPAN_KEY, SUPPRESSED_KEY, SUPPRESSED_PLAIN_KEY
-from pooltrace.telemetry.records import Parent, Record, Shape
+from pooltrace.telemetry.records import Parent, Record, SpanTemplate
 from pooltrace.telemetry.sampling import ALWAYS, ID_MASK, NEVER, Sampling
 
-# Callers work off their own records in small batches. The code runs with warm caches, no thread
-# holds the interpreter for long, and however busy the process is, no measurement is lost.
-BATCH = 360
-
 BatchReader = Callable[[list[Record]], None]
+
+_new_tuple = tuple.__new__  # A third of the cost of `Record(...)`.
+
+
+class SpanStarter(Protocol):
+    def start_reserved(self, template: SpanTemplate, parent: Parent, start: float, place: Parent) -> None: ...
 
 
 class Route:
     def __init__(
         self,
-        lock: threading.Lock,
         sampling: Sampling | None = NEVER,
-        api_spans: ApiSpans | None = None,
-        at_once: Sequence[Callable[[Record], None]] = (),
+        api_spans: SpanStarter | None = None,
+        on_caller: Sequence[Callable[[Record], None]] = (),
         in_batches: Sequence[BatchReader] = (),
+        counts_buckets: bool = False,
+        keeps_unsampled: bool = False,
     ) -> None:
-        self._lock = lock
+        """`sampling` is None where only the provider's own sampler can tell."""
+        self.needs_caller = bool(on_caller)
         self._sampling = sampling
         self._api_spans = api_spans
-        self._at_once = at_once
+        self._on_caller = on_caller
         self._in_batches = in_batches
-        self.pending: list[Record] = []
-        self.emit: Callable[[Record], None] = self._export_and_keep if at_once else self.pending.append
+        self._counts_buckets = counts_buckets
+        self._keeps_all = keeps_unsampled or self.needs_caller
+        self._records: list[Record] = []
+        self._calls: list[Callable[[], object]] = []
         self._random_bits = random.Random().getrandbits  # The global generator is the application's.
 
     def parent(self, context: Context) -> Parent:
@@ -58,36 +68,52 @@ class Route:
             parent.context = context
         return parent
 
-    def reserve(self, shape: Shape, parent: Parent, start: float) -> Parent:
+    def reserve(self, template: SpanTemplate, parent: Parent, start: float) -> Parent:
         """Give a span its id before it ends: it will have children, or it starts a trace."""
-        if self._api_spans is not None and parent.context is not None:
-            return self._api_spans.reserve(shape, parent, start)
         trace_id, sampled = parent.trace_id, parent.sampled
+        is_for_api = self._api_spans is not None and parent.context is not None
         if not trace_id:
             trace_id = self._random_bits(128) or 1
-            sampled = sampled and trace_id & ID_MASK < (self._sampling or NEVER).root
+            sampled = sampled and (is_for_api or trace_id & ID_MASK < (self._sampling or NEVER).root)
         place = Parent(trace_id, parent.span_id, sampled, parent.remote, parent.state)
         place.own_id = self._random_bits(64) or 1
+        if self._api_spans is not None and is_for_api:
+            place.context = parent.context
+            self._calls.append(partial(self._api_spans.start_reserved, template, parent, start, place))
         return place
 
-    def _export_and_keep(self, record: Record) -> None:
-        self.pending.append(record)
-        for export in self._at_once:
-            guarded(export, record)
+    def emit(
+        self,
+        template: SpanTemplate,
+        parent: Parent,
+        start: float,
+        end: float,
+        value: float,
+        number: int | None = None,
+        seconds: tuple[float, ...] | None = None,
+    ) -> Parent:
+        """A phase has finished. Returns its place, which is reserved for it if it starts a trace."""
+        if not parent.trace_id:
+            parent = self.reserve(template, parent, start)
+        series = template.series if self._counts_buckets else None
+        if series is not None:
+            series.uncollected.values.append(value)
+        if parent.sampled or self._keeps_all:
+            record = _new_tuple(Record, (template, parent, start, end, value, number, seconds))
+            self._records.append(record)
+            if series is not None and parent.sampled:
+                series.uncollected.examples[bisect_left(series.metric.bounds, value)] = record
+        return parent
 
-    def work_off(self) -> None:
-        # Never wait for the lock: this may be a finaliser that interrupted its holder.
-        if len(self.pending) >= BATCH and self._lock.acquire(False):
-            try:
-                self.drain()
-            finally:
-                self._lock.release()
-
-    def drain(self) -> None:
-        """The caller holds the lock."""
-        while batch := self.pending[:BATCH]:
-            del self.pending[: len(batch)]
+    def deliver(self) -> None:
+        if self._records:
+            records, self._records = self._records, []
             for read in self._in_batches:
-                guarded(read, batch)
-            if len(batch) < BATCH:
-                break
+                guarded(read, records)
+            for export in self._on_caller:
+                self._calls += [partial(export, record) for record in records]
+
+    def take_calls(self) -> list[Callable[[], object]]:
+        self.deliver()
+        calls, self._calls = self._calls, []
+        return calls

@@ -4,9 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from pooltrace.telemetry.catalogue import Metric
-from pooltrace.telemetry.records import Attributes, Value
-
-Reading = tuple[Attributes, float]
+from pooltrace.telemetry.records import Reading, Value
 
 
 @dataclass

@@ -7,7 +7,8 @@ from functools import partial
 from math import inf
 from typing import Any, Protocol
 
-from pooltrace import __version__, settings
+from pooltrace import settings
+from pooltrace.runtime.worker import Worker, deaf_to_signals
 from pooltrace.telemetry import names
 from pooltrace.telemetry.api.spans import ApiSpans
 from pooltrace.telemetry.delivery import Delivery
@@ -20,7 +21,7 @@ from pooltrace.telemetry.records import Record
 from pooltrace.telemetry.sampling import NEVER, Sampling
 from pooltrace.telemetry.standalone.providers import Standalone
 from pooltrace.telemetry.upstream import Upstream
-from pooltrace.worker import Worker, deaf_to_signals
+from pooltrace.version import __version__
 
 _NOT_LOOKED_YET = object()
 
@@ -151,7 +152,8 @@ class SpanBackends:
 
                 replay(unsent.data, self.current.tracer)
             elif self.current is not None:
-                self.current.buffer(unsent)
+                with self._upstream.settled():  # The buffer has one writer at a time.
+                    self.current.buffer(unsent)
 
     def flush(self, providers_too: bool) -> list[threading.Event]:
         if (direct := _buffered(self.current)) is not None:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from pooltrace import faults
+from pooltrace.runtime import faults
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.catalogue import Metric
+from pooltrace.telemetry.records import Reading
 from pooltrace.telemetry.series import SeriesRegistry
-from pooltrace.telemetry.sources import Reading, Sources
+from pooltrace.telemetry.sources import Sources
 
 
 class Upstream(NamedTuple):

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from pooltrace.diagnosis.probe.address import Address
 from pooltrace.diagnosis.probe.snapshots import Snapshot
-from pooltrace.model.accounts import Account, all_accounts
-from pooltrace.model.sessions import Session
+from pooltrace.diagnosis.recording.saved import Blocker
+from pooltrace.model.activities import BROKEN
+from pooltrace.model.reducer.leases import LeaseState
+from pooltrace.model.reducer.sessions import SessionState
+from pooltrace.model.reducer.stats import PoolStats
 from pooltrace.telemetry import names
 
 Holder = tuple[str | None, str | None]  # Call site and pool.
@@ -26,29 +29,40 @@ def root_blockers(blocked: Mapping[int, Sequence[int]], waiter: int) -> tuple[in
     return tuple(sorted(each for each in seen - {waiter} if not blocked.get(each)) or blocked[waiter])
 
 
-def sessions_on(address: Address) -> dict[int, Session]:
+class Ours(NamedTuple):
+    """One of this process's connections."""
+
+    session: SessionState
+    stats: PoolStats
+    lease: LeaseState | None
+
+    def holder_at(self, moment: float) -> Holder:
+        lease = self.lease
+        place = lease.site.attributes if lease and lease.site and lease.granted_at <= moment else None
+        site = f"{place[names.CODE_FILE]}:{place[names.CODE_LINE]}" if place else None
+        return site, self.stats.name if self.stats.pooled else None
+
+
+def sessions_on(address: Address, all_stats: list[PoolStats]) -> dict[int, Ours]:
+    """By backend id."""
+    leases = {lease.session: lease for stats in all_stats for lease in stats.leases}
     return {
-        session.backend_id: session
-        for account in all_accounts()
-        for session in account.sessions.copy()
-        if session.backend_id and not session.is_closed and address.is_server_of(session.target)
+        session.backend_id: Ours(session, stats, leases.get(session))
+        for stats in all_stats
+        for session in stats.sessions
+        if session.backend_id and session.status != BROKEN and address.is_server_of(session.target)
     }
 
 
-def holder_of(session: Session, moment: float) -> Holder:
-    lease = session.lease
-    place = lease.site.attributes if lease and lease.site and lease.granted_at <= moment else None
-    site = f"{place[names.CODE_FILE]}:{place[names.CODE_LINE]}" if place else None
-    return site, session.account.name if session.account.pooled else None
+class LockWaits:
+    """Those of one pool."""
 
-
-class Tally:
     def __init__(self) -> None:
         self.lock_wait = 0.0
         self.blockers: defaultdict[tuple[int, Holder], float] = defaultdict(float)
         self.was_seen = self.was_missed = False
 
-    def note_presence(self, session: Session, snapshot: Snapshot, on_server: set[int]) -> None:
+    def note_presence(self, session: SessionState, snapshot: Snapshot, on_server: set[int]) -> None:
         """Behind a pooler, a connection's backend id is not one of the server's."""
         if session.backend_id in on_server:
             self.was_seen = True
@@ -62,7 +76,7 @@ class Tally:
                 del self.blockers[min(self.blockers, key=self.blockers.__getitem__)]
             self.blockers[blocker] += seconds / len(blockers)
 
-    def worst_blockers(self) -> list[dict[str, Any]]:
+    def worst_blockers(self) -> list[Blocker]:
         entries = self.blockers.copy()
         # Another worker names its lease a sample later than we see it block.
         for backend_id, holder in sorted(entries, key=entries.__getitem__, reverse=True):
@@ -73,6 +87,3 @@ class Tally:
             {"backend_id": backend_id, "seconds": seconds, "site": site, "pool": pool}
             for (backend_id, (site, pool)), seconds in worst
         ]
-
-
-Tallies = defaultdict[Account, Tally]

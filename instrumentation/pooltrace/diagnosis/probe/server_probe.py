@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pooltrace import settings
 from pooltrace.diagnosis.probe import blame
@@ -13,15 +13,17 @@ from pooltrace.diagnosis.probe.drivers import explain
 from pooltrace.diagnosis.probe.sampler import Sampler
 from pooltrace.diagnosis.probe.sharing import Board
 from pooltrace.diagnosis.probe.snapshots import LIMITED_ROLE, STATES, WAITS, Snapshot
-from pooltrace.faults import warn_once
-from pooltrace.model.accounts import Account
-from pooltrace.model.sessions import Session
+from pooltrace.diagnosis.recording.saved import ServerFindings
+from pooltrace.model.reducer.reducer import Reducer
+from pooltrace.model.reducer.sessions import SessionState
+from pooltrace.model.reducer.stats import PoolStats
+from pooltrace.runtime.faults import warn_once
+from pooltrace.runtime.worker import Worker
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.instance import sources
-from pooltrace.telemetry.sources import Reading
-from pooltrace.worker import Worker
+from pooltrace.telemetry.records import Reading
+from pooltrace.telemetry.sources import Sources
 
 INTERVAL = 2.0
 REPORT_INTERVAL = 0.12  # InnoDB refreshes its lock tables only after 0.1 s without a reader.
@@ -31,10 +33,16 @@ _CLOSE_WAIT = 0.2
 _SHARED = "snapshot1"  # Numbered, because workers of two releases can run side by side.
 
 
+class _Mark(NamedTuple):
+    blocked_by: tuple[int, ...]
+    since: float  # When the call that waits began.
+
+
 class ServerProbe:
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, dsn: str, reducer: Reducer, sources: Sources) -> None:
         """Raises ProbeError for a DSN that cannot be used."""
         self._address = parse_address(dsn)
+        self._reducer = reducer
         self._reporting = bool(settings.current.report_dir)
         interval = REPORT_INTERVAL if self._reporting else INTERVAL
         self._fresh_for = 2 * interval + _LATE
@@ -44,8 +52,8 @@ class ServerProbe:
         self._latest: Snapshot | None = None
         self._counted_until = now()
         self._sampled_seconds = 0.0
-        self._tallies: blame.Tallies = defaultdict(blame.Tally)
-        self._marked: dict[Session, float] = {}  # Those with `blocked_by`, and when their call began.
+        self._lock_waits: defaultdict[PoolStats, blame.LockWaits] = defaultdict(blame.LockWaits)
+        self._marked: dict[SessionState, _Mark] = {}
         self._named: set[int] = set()  # Our blockers whose call sites other workers can read.
         self._stopped = False
         sources.readers.update({metric: partial(self._read, metric) for metric in _GAUGES})
@@ -63,18 +71,18 @@ class ServerProbe:
         self._stopped = True
         self._sampler.after_fork()
 
-    def findings(self, account: Account) -> dict[str, Any] | None:
+    def findings(self, stats: PoolStats) -> ServerFindings | None:
         """None also where lock waits are unknown: another server, a pooler, or a role without rights."""
-        latest, tally = self._latest, self._tallies.get(account)
-        if latest is None or (tally is None and not self._address.is_server_of(account.target)):
+        latest, waits = self._latest, self._lock_waits.get(stats)
+        if latest is None or (waits is None and not self._address.is_server_of(stats.target)):
             return None
-        tally = tally or blame.Tally()
-        if tally.was_missed and not tally.was_seen:
+        waits = waits or blame.LockWaits()
+        if waits.was_missed and not waits.was_seen:
             return None
         return {
             "sampled_seconds": self._sampled_seconds,
-            "lock_wait_seconds": tally.lock_wait,
-            "blockers": tally.worst_blockers(),
+            "lock_wait_seconds": waits.lock_wait,
+            "blockers": waits.worst_blockers(),
             "max_connections": latest.max_connections,
             "reserved_connections": latest.reserved_connections,
         }
@@ -90,8 +98,9 @@ class ServerProbe:
             if self._latest is None or snapshot.taken > self._latest.taken:
                 self._apply(snapshot, snapshot.blocked)
         else:
-            self._marked = self._unmark(keep={})
-        self._marked = self._unmark({each: at for each, at in self._marked.items() if each.since == at})
+            self._mark({})
+        with self._reducer.journal.settled():
+            self._mark({each: mark for each, mark in self._marked.items() if each.since == mark.since})
 
     def _is_fresh(self, snapshot: Snapshot) -> bool:
         return 0 <= now() - snapshot.taken <= self._fresh_for
@@ -132,29 +141,36 @@ class ServerProbe:
         """A snapshot stands for the time since the one before, unless there was a gap."""
         seconds = min(max(0.0, snapshot.taken - self._counted_until), self._fresh_for)
         self._counted_until = max(self._counted_until, snapshot.taken)
-        ours, on_server = blame.sessions_on(self._address), set(snapshot.backend_ids or ())
+        with self._reducer.journal.settled():
+            ours = blame.sessions_on(self._address, self._reducer.stats.all())
+        on_server = set(snapshot.backend_ids or ())
         blocking = ours.keys() & {each for ids in blocked.values() for each in ids}
-        holders = {each: blame.holder_of(ours[each], snapshot.taken) for each in blocking}
+        holders = {each: ours[each].holder_at(snapshot.taken) for each in blocking}
         self._name_our_blockers(holders if self._reporting else {}, snapshot.taken)
         marked = {}
-        for backend_id, session in ours.items():
-            tally = self._tallies[session.account]
-            tally.note_presence(session, snapshot, on_server)
+        for backend_id, (session, stats, _) in ours.items():
+            waits = self._lock_waits[stats]
+            waits.note_presence(session, snapshot, on_server)
             if backend_id in blocked:
                 roots = blame.root_blockers(blocked, backend_id)
                 for each in set(roots) - holders.keys():
                     holders[each] = self._holder_elsewhere(each, snapshot.taken)
-                tally.add_wait(seconds, {each: holders[each] for each in roots})
+                waits.add_wait(seconds, {each: holders[each] for each in roots})
                 if session.calls and (since := session.since) <= snapshot.taken:
-                    session.blocked_by, marked[session] = roots, since
-        self._marked = self._unmark(keep=marked)
+                    marked[session] = _Mark(roots, since)
+        self._mark(marked)
         self._sampled_seconds += seconds
         self._latest = snapshot
+        for stats in [each for each in self._lock_waits if each.is_evicted]:
+            del self._lock_waits[stats]
 
-    def _unmark(self, keep: dict[Session, float]) -> dict[Session, float]:
-        for session in self._marked.keys() - keep.keys():
-            session.blocked_by = ()
-        return keep
+    def _mark(self, marks: dict[SessionState, _Mark]) -> None:
+        journal = self._reducer.journal
+        for session in self._marked.keys() - marks.keys():
+            journal.add((SessionState.blocked, session, ()))
+        for session, mark in marks.items() - self._marked.items():
+            journal.add((SessionState.blocked, session, mark.blocked_by))
+        self._marked = marks
 
     def _name_our_blockers(self, holders: dict[int, blame.Holder], moment: float) -> None:
         with suppress(OSError):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pooltrace.diagnosis.probe import mysql_locks, postgresql_locks
 from pooltrace.diagnosis.probe.address import POSTGRESQL
 from pooltrace.diagnosis.probe.drivers import Query, Rows
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 from pooltrace.telemetry.clock import now
 
 STATES = ("active", "idle", "idle_in_transaction", "other")

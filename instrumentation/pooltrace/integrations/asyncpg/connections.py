@@ -1,4 +1,4 @@
-"""asyncpg's connections: where they go, opening them, and the state they are in."""
+"""asyncpg's connections: where they go, opening them, and their transaction status."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +10,9 @@ from pooltrace.integrations.asyncpg.on_asyncpg import ASYNCPG
 from pooltrace.integrations.common import libpq
 from pooltrace.integrations.common.connecting import Announced, ending_connect
 from pooltrace.integrations.common.hooking import around, patch
-from pooltrace.integrations.common.proxies import unproxied
 from pooltrace.model.activities import ABORTED, BROKEN, IDLE, IN_TRANSACTION
-from pooltrace.model.connects import begin_connect, connected
-from pooltrace.model.sessions import Driver, Session, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.sessions import Driver, Session
 from pooltrace.model.targets import Target
 
 DRIVER = Driver(ASYNCPG.error_code, is_exhausted=lambda _portal: False)
@@ -44,30 +43,32 @@ def target_of(dsn: Any, settings: Mapping[str, Any]) -> Target:
 
 
 def session_of(connection: Any) -> Session:
-    return sessions.get(id(connection)) or new_session(connection)
+    return active.tracker.sessions.get(id(connection)) or new_session(connection)
 
 
 def new_session(connection: Any) -> Session:
-    if (inner := unproxied(connection)) is not connection:
+    if (inner := active.tracker.unproxied(connection)) is not connection:
         return session_of(inner)
     address, closed = connection._addr, connection.is_closed()
     if isinstance(address, str):
         folder, _, port = address.rpartition("/.s.PGSQL.")
         address = (folder, int(port)) if port.isdecimal() else (address, None)
     target = Target(libpq.SYSTEM, address[0], address[1], connection._params.database)
-    session = connected(connection, DRIVER, target, None if closed else connection.get_server_pid())
-    session.muted = session.muted or closed
+    session = active.tracker.connected(
+        connection, DRIVER, target, None if closed else connection.get_server_pid()
+    )
+    session.mute(session.muted or closed)
     return session
 
 
-def state_after(connection: Any, error: BaseException | None) -> int:
+def status_after(connection: Any, error: BaseException | None) -> int:
     """asyncpg does not say that a transaction is aborted, but any error from the server aborts it."""
     if connection.is_closed():
         return BROKEN
     if not connection.is_in_transaction():
         return IDLE
-    session = sessions.get(id(connection))
-    still_aborted = error is not None and session is not None and session.state == ABORTED
+    session = active.tracker.sessions.get(id(connection))
+    still_aborted = error is not None and session is not None and session.status == ABORTED
     return ABORTED if still_aborted or getattr(error, "severity", None) else IN_TRANSACTION
 
 
@@ -78,7 +79,7 @@ def _begin_connect(dsn: Any, host: Any, port: Any, user: Any, database: Any) -> 
 
 
 def _begin_inner_connect(_loop: Any, kwargs: Any) -> Announced:
-    return (begin_connect(target_of(kwargs.get("dsn"), kwargs), DRIVER),)
+    return (active.tracker.begin_connect(target_of(kwargs.get("dsn"), kwargs), DRIVER),)
 
 
 def hook_connects() -> None:

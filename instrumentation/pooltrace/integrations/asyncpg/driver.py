@@ -8,15 +8,13 @@ from typing import Any
 import asyncpg  # type: ignore[import-untyped]
 
 from pooltrace.integrations.asyncpg import pool
-from pooltrace.integrations.asyncpg.connections import hook_connects, new_session, state_after
+from pooltrace.integrations.asyncpg.connections import hook_connects, new_session, status_after
 from pooltrace.integrations.common import other_instrumentors
-from pooltrace.integrations.common.composed_sql import text_of
 from pooltrace.integrations.common.hooking import Begin, around, before
-from pooltrace.model import waits
 from pooltrace.model.activities import IDLE, IN_TRANSACTION
-from pooltrace.model.reads import InferringReader, Read, received
-from pooltrace.model.sessions import Call, Session, sessions
-from pooltrace.model.statements import Statement
+from pooltrace.model.events import active, waits
+from pooltrace.model.events.reads import InferringReader, received
+from pooltrace.model.events.sessions import NO_BATCH, Call, Session
 from pooltrace.sql.describe import Effect
 
 _OFFICIAL = "opentelemetry.instrumentation.asyncpg"
@@ -24,39 +22,40 @@ _modules = sys.modules
 
 
 def _available(connection: Any) -> Session | None:
-    """None for housekeeping, and for the queries that asyncpg runs inside a call that is timed already."""
-    session = sessions.get(id(connection)) or new_session(connection)
-    return None if session.muted or session.calls else session
+    """None for the pool's own queries, and for those inside a call that is timed already."""
+    session = active.tracker.sessions.get(id(connection)) or new_session(connection)
+    return None if session.muted or session.is_busy else session
 
 
-def _statement(session: Session, query: Any) -> Statement:
-    return _beside_official(session.book.statement(query if type(query) is str else text_of(query)))
-
-
-def _beside_official(statement: Statement) -> Statement:
-    covered = _OFFICIAL in _modules and other_instrumentors.is_on(_OFFICIAL, "AsyncPGInstrumentor")
-    return other_instrumentors.covered_by("asyncpg", statement) if covered else statement
+def _has_span() -> bool:
+    return other_instrumentors.keeps_span(
+        "asyncpg", other_instrumentors.is_on(_OFFICIAL, "AsyncPGInstrumentor")
+    )
 
 
 def _begin_execute(connection: Any, query: Any) -> Call | None:
-    session = sessions.get(id(connection)) or new_session(connection)
-    if session.muted or session.calls:
-        return None
-    statement = session.book.statement(query if type(query) is str else text_of(query))
-    return session.begin(_beside_official(statement) if _OFFICIAL in _modules else statement)
+    if _OFFICIAL in _modules:
+        return _begin_batch(connection, query, NO_BATCH)
+    session = active.tracker.sessions.get(id(connection)) or new_session(connection)
+    return None if session.is_busy else session.begin(query)
+
+
+def _begin_batch(connection: Any, command: Any, args: Any) -> Call | None:
+    session = _available(connection)
+    return None if session is None else session.begin_with(command, None, args, _has_span())
 
 
 def _end(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
     if error is None and (protocol := connection._protocol) is not None:
-        call[0].end(call, IN_TRANSACTION if protocol.is_in_transaction() else IDLE, None)
+        call.end(IN_TRANSACTION if protocol.is_in_transaction() else IDLE, None)
     else:
-        call[0].end(call, state_after(connection, error), error)
+        call.end(status_after(connection, error), error)
 
 
 def _end_execute(call: Call, connection: Any, status: Any, error: BaseException | None) -> None:
     # After a cancellation only the server knows whether the transaction was aborted.
-    if status == "ROLLBACK" and call[1].effect is Effect.COMMIT:
-        call = call[0], call[1].rolled_back, call[2], call[3]
+    if status == "ROLLBACK" and call.statement.effect is Effect.COMMIT:
+        call.statement = call.statement.rolled_back
     _end(call, connection, None, error)
 
 
@@ -66,23 +65,14 @@ def _end_fetch(call: Call, connection: Any, rows: Any, error: BaseException | No
         received(call, len(rows))
 
 
-def _batch(session: Session, query: Any, args: Any) -> Statement:
-    return session.book.statement(text_of(query)).as_batch(len(args) if type(args) in (list, tuple) else None)
-
-
-def _begin_executemany(connection: Any, command: Any, args: Any) -> Call | None:
-    session = _available(connection)
-    return None if session is None else session.begin(_beside_official(_batch(session, command, args)))
-
-
 def _begin_fetchmany(connection: Any, query: Any, args: Any) -> Call | None:
     session = _available(connection)
-    return None if session is None else session.begin(_batch(session, query, args))
+    return None if session is None else session.begin_with(query, None, args)
 
 
 def _begin_copy(connection: Any, sql: str) -> Call | None:
     session = _available(connection)
-    return None if session is None else session.begin(session.book.statement(sql))
+    return None if session is None else session.begin(sql)
 
 
 def _copying_table(direction: str) -> Begin:
@@ -102,28 +92,31 @@ _COPIES: dict[str, Begin] = {
 
 
 def _begin_preparation(connection: Any, query: Any, named: Any, use_cache: bool) -> Call | None:
-    if use_cache and not named:  # Part of a fetch.
-        return None
-    session = _available(connection)
-    return None if session is None else session.begin(_statement(session, query))
+    is_part_of_a_fetch = use_cache and not named
+    return None if is_part_of_a_fetch else _begin_execute(connection, query)
 
 
 def _end_preparation(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
     if error is not None:  # The official instrumentor does not see this call.
-        call = call[0], call[1].with_span, call[2], call[3]
-    waits.end_preparation(call, state_after(connection, error), error)
+        call.statement = call.statement.with_span
+    waits.end_preparation(call, status_after(connection, error), error)
 
 
-def _begin_prepared(prepared: Any) -> Call | None:
-    session = _available(prepared._connection)
-    return None if session is None else waits.begin_prepared(session, _statement(session, prepared._query))
+def _begin_prepared(prepared: Any, portal: object = None) -> Call | None:
+    """For a prepared statement or a cursor."""
+    if (session := _available(prepared._connection)) is None:
+        return None
+    is_covered = _OFFICIAL in _modules and not _has_span()
+    sql = session.statement(prepared._query).without_span if is_covered else prepared._query
+    return waits.begin_prepared(session, sql, portal)
 
 
 def _begin_prepared_batch(prepared: Any, executor: Any) -> Call | None:
-    if (session := _available(prepared._connection)) is None:
+    if _available(prepared._connection) is None:
         return None
-    args = inspect.getclosurevars(executor).nonlocals.get("args")
-    return session.begin(_beside_official(_batch(session, prepared._query, args)))
+    return _begin_batch(
+        prepared._connection, prepared._query, inspect.getclosurevars(executor).nonlocals.get("args")
+    )
 
 
 def _end_prepared(call: Call, prepared: Any, rows: Any, error: BaseException | None) -> None:
@@ -141,14 +134,13 @@ class _Portal:
 
 
 _portals: dict[int, _Portal] = {}  # By the id of the cursor.
-_reader = InferringReader(attrgetter("connection"), state_after)
+_reader = InferringReader(attrgetter("connection"), status_after)
 
 
 def _begin_cursor(cursor: Any) -> Call | None:
-    if (session := _available(cursor._connection)) is None:
-        return None
-    portal = _portals[id(cursor)] = _Portal(cursor._connection)
-    return waits.begin_prepared(session, _statement(session, cursor._query), portal)
+    if call := _begin_prepared(cursor, portal := _Portal(cursor._connection)):
+        _portals[id(cursor)] = portal
+    return call
 
 
 def _end_cursor(call: Call, cursor: Any, rows: Any, error: BaseException | None) -> None:
@@ -157,12 +149,12 @@ def _end_cursor(call: Call, cursor: Any, rows: Any, error: BaseException | None)
         _end_read(read, cursor, rows, None)
 
 
-def _begin_read(cursor: Any) -> Read | None:
+def _begin_read(cursor: Any) -> Session | None:
     portal = _portals.get(id(cursor))
     return None if portal is None else _reader.begin(portal)
 
 
-def _end_read(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+def _end_read(read: Session, cursor: Any, rows: Any, error: BaseException | None) -> None:
     count = len(rows) if type(rows) is list else 0
     _reader.end(read, _portals[id(cursor)], count, error, error is not None or cursor._exhausted)
 
@@ -177,7 +169,7 @@ def install() -> None:
     connection = asyncpg.Connection
     around(connection, "execute", _begin_execute, _end_execute)
     around(connection, "_execute", _begin_execute, _end_fetch)
-    around(connection, "executemany", _begin_executemany, _end)
+    around(connection, "executemany", _begin_batch, _end)
     around(connection, "fetchmany", _begin_fetchmany, _end_fetch, optional=True)
     for method, begin in _COPIES.items():
         around(connection, method, begin, _end)

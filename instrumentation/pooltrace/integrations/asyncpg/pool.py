@@ -1,25 +1,26 @@
 """asyncpg's pool."""
 
-import weakref
 from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
 
 from pooltrace.integrations.asyncpg.connections import DRIVER, new_session, session_of, target_of
-from pooltrace.integrations.common.borrowing import acquiring, end_release
+from pooltrace.integrations.common.borrowing import (
+    acquiring,
+    begin_check,
+    begin_release,
+    end_check,
+    end_release,
+)
 from pooltrace.integrations.common.connecting import end_pool_connect
 from pooltrace.integrations.common.hooking import around, before, patch
-from pooltrace.integrations.common.proxies import known_session, unproxied
-from pooltrace.model.activities import HEALTH_CHECK
-from pooltrace.model.connects import Connect, begin_connect
-from pooltrace.model.leases import Lease, waiting_lease
-from pooltrace.model.pools import Limits, Pool, pools
-from pooltrace.model.recalls import recall
-from pooltrace.model.refusals import Outcome
-from pooltrace.model.sessions import Session, sessions
-
-# Of asyncpg's own pools. A connection may also be in one of SQLAlchemy's.
-_queues: "weakref.WeakKeyDictionary[Pool, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.leases import Lease, waiting_lease
+from pooltrace.model.events.pools import Pool
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.reducer.acquire_failures import Outcome
+from pooltrace.model.reducer.leases import Limits
 
 
 def _limits(queue: Any) -> Limits:
@@ -30,7 +31,7 @@ def _limits(queue: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool | None:
-    return pools.get(id(owner._queue)) or _new_pool(owner)
+    return active.tracker.pools.get(id(owner._queue)) or _new_pool(owner)
 
 
 def _new_pool(owner: Any) -> Pool | None:
@@ -39,8 +40,7 @@ def _new_pool(owner: Any) -> Pool | None:
         return None
     owner._queue._pooltrace_pool = owner
     dsn = owner._connect_args[0] if owner._connect_args else owner._connect_kwargs.get("dsn")
-    pool = Pool(owner._queue, None, target_of(dsn, owner._connect_kwargs), _limits)
-    _queues[pool] = weakref.ref(owner._queue)
+    pool = active.tracker.add_pool(owner._queue, None, target_of(dsn, owner._connect_kwargs), _limits)
     if owner._setup:  # Every acquire calls these, so they are left alone until some pool has a `setup`.
         before(asyncpg.pool.PoolConnectionProxy, "__init__", _begin_setup)
         around(asyncpg.pool.PoolConnectionHolder, "acquire", lambda _holder: waiting_lease(), _end_setup)
@@ -50,7 +50,7 @@ def _new_pool(owner: Any) -> Pool | None:
 
 
 def _session_behind(proxy: Any) -> Session:
-    return sessions.get(id(proxy._con)) or new_session(proxy._con)
+    return active.tracker.sessions.get(id(proxy._con)) or new_session(proxy._con)
 
 
 def _outcome_of(error: BaseException) -> Outcome:
@@ -61,14 +61,12 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 def _begin_setup(_proxy: Any, holder: Any, con: Any) -> None:
     if holder._setup and (lease := waiting_lease()) is not None:
-        if (session := session_of(con)).pool is None:
-            session.move_to(lease.pool)
-        lease.begin_check()
+        begin_check(lease, session_of(con))
 
 
 def _end_setup(lease: Lease, holder: Any, _proxy: Any, error: BaseException | None) -> None:
-    if lease.is_waiting and lease.activity == HEALTH_CHECK:
-        lease.end_check(lease.since, known_session(holder._con), error)
+    if lease.is_checking:
+        end_check(lease, active.tracker.known_session(holder._con), error)
 
 
 def _begin_release(owner: Any, connection: Any) -> Lease | None:
@@ -76,32 +74,29 @@ def _begin_release(owner: Any, connection: Any) -> Lease | None:
         return None
     if connection._holder._pool is not owner:
         return None
-    session = sessions.get(id(connection._con)) or new_session(connection._con)
-    if session.lease is not None:
-        return session.lease.begin_release(session.state)
-    session.move_to(pool_of(owner))  # Borrowed before the agent came.
-    return None
+    session = active.tracker.sessions.get(id(connection._con)) or new_session(connection._con)
+    return begin_release(session, session.status, pool_of, owner)
 
 
 def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
-    return None if pool is None else begin_connect(pool.target, DRIVER, pool)
+    return None if pool is None else active.tracker.begin_connect(pool.target, DRIVER, pool)
 
 
 def _closing(connection: Any) -> None:
     """A pool's connection that closes or dies frees its slot at once, without a release."""
-    if (session := sessions.get(id(connection))) is None:
+    if (session := active.tracker.sessions.get(id(connection))) is None:
         return
-    reference = None if session.pool is None else _queues.get(session.pool)
-    if reference is None or (queue := reference()) is None:
+    # A connection may also be in a pool of SQLAlchemy's.
+    if (owner := getattr(session.pool and session.pool.owner(), "_pooltrace_pool", None)) is None:
         session.closed()
     else:
-        recall(session, _reason_for_closing(connection, session, queue._pooltrace_pool))
+        session.force_release(_reason_for_closing(connection, session, owner))
 
 
 def _reason_for_closing(connection: Any, session: Session, owner: Any) -> str:
     holder, waiter = (
-        next((each for each in owner._holders if unproxied(each._con) is connection), None),
+        next((each for each in owner._holders if active.tracker.unproxied(each._con) is connection), None),
         waiting_lease(),
     )
     is_closed = owner._closed or (session.pool is not None and session.pool.is_closed)
@@ -113,7 +108,7 @@ def _reason_for_closing(connection: Any, session: Session, owner: Any) -> str:
         return "invalidated" if owner._generation else "other"
     if holder._generation != owner._generation:
         return "invalidated"
-    if waiter is not None and waiter.activity == HEALTH_CHECK:
+    if waiter is not None and waiter.is_checking:
         return "unhealthy"
     if connection._proxy is None:
         return "idle" if connection._aborted else "broken"

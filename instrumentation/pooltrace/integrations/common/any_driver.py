@@ -12,9 +12,10 @@ from pooltrace.integrations.common import libpq
 from pooltrace.integrations.common.hooking import Begin
 from pooltrace.integrations.mysql import shared
 from pooltrace.model.activities import BROKEN, IDLE, IN_TRANSACTION
-from pooltrace.model.connects import Connect, connected
-from pooltrace.model.reads import Reader
-from pooltrace.model.sessions import Driver, Session, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.reads import Reader
+from pooltrace.model.events.sessions import Driver, Session
 from pooltrace.model.targets import Target, intended_target
 
 _SYSTEMS = {"mssql": "microsoft.sql_server", "microsoft": "microsoft.sql_server", "oracle": "oracle.db"}
@@ -44,7 +45,7 @@ def target_of(vendor: str, host: Any, port: Any, database: Any, user: Any) -> Ta
 def unwrapped(connection: Any) -> Any:
     """The driver's connection, inside other agents' proxies and SQLAlchemy's adapters."""
     for _ in range(_MAX_LAYERS):
-        if id(connection) in sessions:
+        if id(connection) in active.tracker.sessions:
             break
         if hasattr(type(connection), "driver_connection"):
             connection = connection.driver_connection
@@ -56,13 +57,13 @@ def unwrapped(connection: Any) -> Any:
 
 
 def known_session(holder: object, connection: Any) -> Session | None:
-    return sessions.get(id(holder)) or sessions.get(id(unwrapped(connection)))
+    return active.tracker.sessions.get(id(holder)) or active.tracker.sessions.get(id(unwrapped(connection)))
 
 
 def hooked_session(connection: Any) -> Session | None:
     """Also for a connection that is older than the agent, if its driver's hook can still reach it."""
     connection = unwrapped(connection)
-    if session := sessions.get(id(connection)):
+    if session := active.tracker.sessions.get(id(connection)):
         return session
     for kind in type(connection).__mro__:
         driver = registry.integrations().get(kind.__module__.partition(".")[0])
@@ -72,12 +73,16 @@ def hooked_session(connection: Any) -> Session | None:
 
 
 def session_of(holder: object, connection: Any, target: Target) -> Session:
-    return sessions.get(id(holder)) or hooked_session(connection) or connected(holder, DRIVER, target, None)
+    return (
+        active.tracker.sessions.get(id(holder))
+        or hooked_session(connection)
+        or active.tracker.connected(holder, DRIVER, target, None)
+    )
 
 
 def forget(holder: object) -> None:
     """The holder has closed or given up its connection."""
-    if session := sessions.pop(id(holder), None):
+    if session := active.tracker.sessions.pop(id(holder), None):
         session.closed()
 
 
@@ -89,7 +94,7 @@ def end_connect(connect: Connect, holder: object, connection: Any, error: BaseEx
             forget(holder)
             lease = session_of(holder, connection, connect.target).lease
             connect.met_pool = (
-                lease is not None and lease.pool is not connect.pool and lease.start >= connect.since
+                lease is not None and lease.pool is not connect.pool and lease.start >= connect.start
             )
     finally:
         if connect.met_pool:
@@ -99,7 +104,7 @@ def end_connect(connect: Connect, holder: object, connection: Any, error: BaseEx
     return not connect.met_pool
 
 
-def transaction_state(connection: Any, otherwise_open: bool) -> int:
+def transaction_status(connection: Any, otherwise_open: bool) -> int:
     """DB-API has no way to ask, but several drivers do."""
     try:
         is_open = getattr(unwrapped(connection), "in_transaction", None)
@@ -109,4 +114,6 @@ def transaction_state(connection: Any, otherwise_open: bool) -> int:
 
 
 def reader_for(holder_of: Begin) -> Reader:
-    return Reader(holder_of, lambda holder: getattr(sessions.get(id(holder)), "state", BROKEN))
+    return Reader(
+        holder_of, lambda holder: getattr(active.tracker.sessions.get(id(holder)), "status", BROKEN)
+    )

@@ -1,20 +1,29 @@
-"""Wrappers for a pool's acquire and release, shared by the pools."""
+"""Hooks for a pool's acquire, health check and release, shared by the pools."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from pooltrace.faults import guarded
 from pooltrace.integrations.common.hooking import Begin, Function, surrounded
 from pooltrace.integrations.concurrency import deadlines
 from pooltrace.integrations.concurrency.awaiters import awaiter_of
 from pooltrace.model.errors import is_cancellation
-from pooltrace.model.leases import Lease
-from pooltrace.model.pools import Pool, pools
-from pooltrace.model.refusals import Outcome, refused
-from pooltrace.model.sessions import Session, sessions
-from pooltrace.model.sites import call_site
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import note_refusal
+from pooltrace.model.events.leases import Lease, ask
+from pooltrace.model.events.pools import Pool
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.reducer.acquire_failures import Outcome
+from pooltrace.model.sites import Site, call_site
 from pooltrace.patching.arguments import is_async
+from pooltrace.runtime.faults import guarded
+
+# Each gives the name that a framework has for a library's pool, if the pool is one of its own.
+name_finders: set[Callable[[Any], str | None]] = set()
+
+
+def framework_name(owner: object) -> str | None:
+    return next(filter(None, (find(owner) for find in name_finders.copy())), None)
 
 
 def acquiring(
@@ -28,50 +37,67 @@ def acquiring(
 
     `adapt` is for a pool where the arguments say whether a call is a borrow at all.
     """
+    start = ask_in_task if is_async(original) else ask
 
     def begin(owner: Any) -> Lease | None:
-        pool = pools.get(id(owner)) or pool_of(owner)
-        if pool is None:
-            return None
-        lease = Lease(pool, call_site(3))
-        if in_task:
-            note_task(lease)
-        return lease
+        pool = active.tracker.pools.get(id(owner)) or pool_of(owner)
+        return None if pool is None else start(pool, call_site(3))
 
     def end(lease: Lease, _owner: Any, connection: Any, error: BaseException | None) -> None:
         try:
             if error is None:
-                lease.granted(sessions.get(id(connection)) or session_of(connection))
+                (active.tracker.sessions.get(id(connection)) or session_of(connection)).lend(lease)
             else:
                 acquire_failed(lease, error, outcome_of)
         except BaseException:
-            lease.pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
+            lease.withdraw()  # Not even an interrupt may leave a waiter on the gauge.
             raise
 
-    in_task = is_async(original)
     return surrounded(original, adapt(begin), end)
+
+
+def ask_in_task(pool: Pool, site: Site | None) -> Lease:
+    try:
+        task = sys.modules["asyncio"].current_task()
+    except RuntimeError:  # Something other than an asyncio loop drives the coroutine.
+        task = None
+    if task is not None and site is None:
+        task, site = guarded(awaiter_of, task) or (task, None)
+    return ask(pool, site, None if task is None else task.get_name())
 
 
 def acquire_failed(
     lease: Lease, error: BaseException, outcome_of: Callable[[BaseException], Outcome]
 ) -> None:
     if is_cancellation(error):
-        refused(lease, error, "timeout" if deadlines.has_expired(error, lease.start) else "cancelled")
+        lease.fail(error, "timeout" if deadlines.has_expired(error, lease.start) else "cancelled")
     else:
-        refused(lease, error, outcome_of(error))
+        lease.fail(error, outcome_of(error))
+    note_refusal(lease.pool)
 
 
-def note_task(lease: Lease) -> None:
-    try:
-        task = sys.modules["asyncio"].current_task()
-    except RuntimeError:  # Something other than an asyncio loop drives the coroutine.
-        return
-    if task is not None:
-        if lease.site is None:
-            task, lease.site = guarded(awaiter_of, task) or (task, None)
-        lease.task = task.get_name()
+def begin_check(lease: Lease, session: Session | None) -> Lease:
+    """The pool tests a connection before it lends it."""
+    if session is not None:
+        session.adopt(lease.pool)
+    lease.begin_check()
+    return lease
+
+
+def end_check(lease: Lease, session: Session | None, error: BaseException | None) -> None:
+    has_failed = lease.end_check(error)
+    if session is not None:
+        session.has_failed_check = has_failed
+
+
+def begin_release(
+    session: Session, status: int, pool_of: Callable[[Any], Pool | None], owner: Any
+) -> Lease | None:
+    """A connection that was borrowed before the agent came has no lease, and joins its pool now."""
+    if session.lease is None:
+        session.adopt(pool_of(owner))
+    return session.begin_release(status)
 
 
 def end_release(lease: Lease, _owner: Any, _result: Any, error: BaseException | None) -> None:
-    """Goes with a `begin` that returns `Lease.begin_release(state)`."""
     lease.end_release(error)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pooltrace.integrations.common.hooking import End
-from pooltrace.model.connects import Connect
+from pooltrace.model.events.connects import Connect
 
 # What `begin_connect` returned. The session has to be made even where an outer layer does the timing.
 Announced = tuple[Connect | None]

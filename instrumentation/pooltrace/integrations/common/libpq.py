@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pooltrace.model.connects import connected
-from pooltrace.model.sessions import Driver, Session
+from pooltrace.model.events import active
+from pooltrace.model.events.sessions import Driver, Session
 from pooltrace.model.targets import Target, intended_target
 
 SYSTEM = "postgresql"
@@ -23,9 +23,9 @@ def target_of_settings(settings: Mapping[str, Any]) -> Target:
 
 def new_session(connection: Any, driver: Driver) -> Session:
     if connection.closed:
-        session = connected(connection, driver, Target(SYSTEM), None)
-        session.muted = True
+        session = active.tracker.connected(connection, driver, Target(SYSTEM), None)
+        session.mute(True)
         return session
     info = connection.info
     target = Target(SYSTEM, info.host or None, int(info.port or 5432), info.dbname)
-    return connected(connection, driver, target, info.backend_pid)
+    return active.tracker.connected(connection, driver, target, info.backend_pid)

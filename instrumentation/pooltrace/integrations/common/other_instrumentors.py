@@ -4,12 +4,13 @@ import sys
 
 from opentelemetry.trace import get_current_span
 
-from pooltrace.faults import warn_once
-from pooltrace.model.statements import Statement
+from pooltrace.runtime.faults import warn_once
 
 
-def covered_by(instrumentor: str, statement: Statement) -> Statement:
-    """The official instrumentor makes this call's span. We keep only its metrics."""
+def keeps_span(instrumentor: str, is_covered: bool) -> bool:
+    """Where the official instrumentor makes a call's span, we keep only its metrics."""
+    if not is_covered:
+        return True
     warn_once(
         "pooltrace leaves statement spans to opentelemetry-instrumentation-%s, whose spans can carry SQL "
         "literals. To turn it off, set OTEL_PYTHON_DISABLED_INSTRUMENTATIONS=%s or remove its "
@@ -17,7 +18,7 @@ def covered_by(instrumentor: str, statement: Statement) -> Statement:
         instrumentor,
         instrumentor,
     )
-    return statement.without_span
+    return False
 
 
 def is_on(module: str, class_name: str) -> bool:

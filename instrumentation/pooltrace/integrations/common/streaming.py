@@ -7,11 +7,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, 
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from pooltrace.faults import guarded
 from pooltrace.integrations.common.hooking import Begin, End, Function, disguised
 from pooltrace.integrations.common.recovery import stop_timing
-from pooltrace.model.reads import Read, Reader
+from pooltrace.model.events.reads import Reader
+from pooltrace.model.events.sessions import Session
 from pooltrace.patching.arguments import picking
+from pooltrace.runtime.faults import guarded
 
 
 def _ending(end: Function, begun: object, *arguments: Any) -> None:
@@ -30,7 +31,7 @@ class _Stream:
         self._call = call
         self._end = end
         self._reader = reader
-        self._read: Read | None = None
+        self._read: Session | None = None
         self._reading = reading
 
     def before_row(self) -> None:
@@ -52,7 +53,7 @@ class _Stream:
         self._reading = False
         if self._read is not None:
             _ending(self._reader.end, self._read, self._cursor, 0, error, True)
-            self._reader.note_state(self._read, self._cursor)
+            self._reader.note_status(self._read, self._cursor)
 
 
 _UNOBSERVED = _Stream(None, None, lambda *_: None, Reader(id, id))

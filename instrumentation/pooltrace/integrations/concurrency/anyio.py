@@ -8,10 +8,11 @@ from typing import Any
 
 from anyio._backends._asyncio import AsyncIOBackend
 
-from pooltrace.faults import swallow
 from pooltrace.integrations.common.hooking import Function, patch
-from pooltrace.model.executors import Executor, Load, Stamp, executors, finish, new_executor, start
+from pooltrace.model.events import active
+from pooltrace.model.events.executors import Executor, Load, Task
 from pooltrace.patching.arguments import MissingSeam, is_pristine
+from pooltrace.runtime.faults import swallow
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.direct.context import current_context
 
@@ -33,13 +34,10 @@ def _stamping(original: Function) -> Function:
     @functools.wraps(original)
     def run_sync_in_worker_thread(backend: Any, func: Any, args: Any, *more: Any, **options: Any) -> Any:
         try:
-            stamp = (
-                _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter")),
-                None,
-                current_context(),
-                now(),
-            )
-            func, args = _run, (stamp, func, args)
+            task = Task()
+            task.executor = _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter"))
+            task.context, task.submitted = current_context(), now()
+            func, args = _run, (task, func, args)
         except Exception:
             swallow()
         if more:
@@ -51,14 +49,15 @@ def _stamping(original: Function) -> Function:
 
 def _executor_for(backend: Any, limiter: Any) -> Executor:
     global _latest
+    executors = active.tracker.executors
     if limiter is None:
         reference, thread, key = _latest
         loop = thread == threading.get_ident() and reference()
-        if loop and loop.is_running() and (known := executors.get(key)):
+        if loop and loop.is_running() and (known := executors.by_owner.get(key)):
             return known
         limiter = backend.current_default_thread_limiter()
         _latest = weakref.ref(asyncio.get_running_loop()), threading.get_ident(), id(limiter)
-    return executors.get(id(limiter)) or new_executor(limiter, "anyio", _read_load)
+    return executors.by_owner.get(id(limiter)) or executors.add(limiter, "anyio", _read_load)
 
 
 def _read_load(limiter: Any) -> Load:
@@ -66,8 +65,9 @@ def _read_load(limiter: Any) -> Load:
     return Load(state.tasks_waiting, state.borrowed_tokens, state.total_tokens)
 
 
-def _run(stamp: Stamp, function: Function, args: tuple[Any, ...]) -> Any:
-    outer = start(stamp)
+def _run(task: Task, function: Function, args: tuple[Any, ...]) -> Any:
+    executors = active.tracker.executors
+    executors.start(task)
     try:
         return function(*args)
     except BaseException as error:
@@ -75,5 +75,5 @@ def _run(stamp: Stamp, function: Function, args: tuple[Any, ...]) -> Any:
         BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
         raise
     finally:
-        finish(outer)
-        del stamp, outer
+        executors.finish(task)
+        del task

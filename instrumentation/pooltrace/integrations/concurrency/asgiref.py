@@ -4,10 +4,10 @@ from typing import Any
 
 from asgiref import current_thread_executor, sync
 
-from pooltrace.faults import swallow
 from pooltrace.integrations.common.hooking import patch
 from pooltrace.integrations.concurrency.thread_pools import FromSite, hook_work_items
 from pooltrace.model.sites import call_site
+from pooltrace.runtime.faults import swallow
 
 # Functions that reach a database with no frame of the application's on their thread, as in
 # `await Book.objects.aget()` or `sync_to_async(list)(queryset)`. Others are spared the search.

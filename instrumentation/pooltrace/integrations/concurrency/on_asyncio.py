@@ -17,7 +17,7 @@ _TIMEOUTS = {
 
 ASYNCIO = Integration(
     module="asyncio",
-    install=lazy("pooltrace.integrations.concurrency.event_loops:install"),
+    install=lazy("pooltrace.integrations.concurrency.deadlines:install"),
     private_names={
         **_PRIVATE_NAMES,
         **(_WAIT_FOR if sys.version_info < (3, 12) else {}),

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import thread
 from typing import Any
 
-from pooltrace.faults import swallow
 from pooltrace.integrations.common.hooking import Function, around, patch
-from pooltrace.model.executors import Executor, Load, executors, finish, new_executor, start
+from pooltrace.model.events import active
+from pooltrace.model.events.executors import Executor, Load, Task
 from pooltrace.model.sites import Site
+from pooltrace.runtime.faults import swallow
 from pooltrace.telemetry.clock import now
 from pooltrace.telemetry.direct.context import current_context
 
@@ -26,7 +27,12 @@ class FromSite(functools.partial[Any]):
 def install() -> None:
     hook_work_items(thread._WorkItem, thread.ThreadPoolExecutor, _threads_allowed)
     for name in ("shutdown", "_initializer_failed"):
-        around(thread.ThreadPoolExecutor, name, lambda owner: executors.get(id(owner)), _forget_dropped)
+        around(
+            thread.ThreadPoolExecutor,
+            name,
+            lambda owner: active.tracker.executors.by_owner.get(id(owner)),
+            _forget_dropped,
+        )
 
 
 def _forget_dropped(executor: Executor, *_: object) -> None:
@@ -41,10 +47,10 @@ def _threads_allowed(executor: Any) -> int:
 def hook_work_items(item_class: type, executor_class: type, threads_allowed: Callable[[Any], int]) -> None:
     def read_load(owner: Any) -> Load:
         # The queue's own size includes cancelled work.
-        known = executors.get(id(owner))
+        known = active.tracker.executors.by_owner.get(id(owner))
         unfinished = [future for future in known.futures.copy() if not future.done()] if known else []
-        active = sum(future.running() for future in unfinished)
-        return Load(len(unfinished) - active, active, max(active, threads_allowed(owner)))
+        running = sum(future.running() for future in unfinished)
+        return Load(len(unfinished) - running, running, max(running, threads_allowed(owner)))
 
     def stamping(original: Function) -> Function:
         @functools.wraps(original)
@@ -54,15 +60,20 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
                 # An item is not told its executor, and may be running before `submit` returns.
                 submit = sys._getframe(1).f_locals
                 owner = submit.get("self")
-                if (executor := executors.get(id(owner))) is None:
+                if (executor := active.tracker.executors.by_owner.get(id(owner))) is None:
                     if not isinstance(owner, executor_class):
                         return
-                    executor = new_executor(owner, "thread_pool", read_load)
-                function = submit.get("fn")
-                inner = function.func if type(function) is functools.partial else None
-                site = inner.site if type(inner) is FromSite else None
+                    executor = active.tracker.executors.add(owner, "thread_pool", read_load)
                 item = args[0]
-                item._pooltrace_stamp = executor, site, current_context(), now()
+                item._pooltrace_task = task = Task()
+                task.executor = executor
+                task.context = current_context()
+                if (
+                    type(function := submit.get("fn")) is functools.partial
+                    and type(function.func) is FromSite
+                ):
+                    task.site = function.func.site
+                task.submitted = now()
                 executor.futures.add(item.future)
             except Exception:
                 swallow()
@@ -76,15 +87,16 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
 def _timing(original: Function) -> Function:
     @functools.wraps(original)
     def run(item: Any, /, *args: Any, **kwargs: Any) -> Any:
-        stamp = getattr(item, "_pooltrace_stamp", None)
-        outer = start(stamp) if stamp else None
+        executors = active.tracker.executors
+        if task := getattr(item, "_pooltrace_task", None):
+            executors.start(task)
         try:
             return original(item, *args, **kwargs) if args or kwargs else original(item)
         finally:
-            if stamp:
-                stamp[0].futures.discard(item.future)
-                finish(outer)
+            if task:
+                task.executor.futures.discard(item.future)
+                executors.finish(task)
             # A failed task's traceback reaches this frame, which must not lead back to its future.
-            del item, stamp, outer
+            del item, task
 
     return run

@@ -7,14 +7,14 @@ from django.db import connections  # type: ignore[import-untyped]
 from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper  # type: ignore[import-untyped]
 
 from pooltrace.integrations.common import any_driver
+from pooltrace.integrations.common.borrowing import name_finders
 from pooltrace.integrations.common.hooking import around, before
 from pooltrace.integrations.django import cursors
 from pooltrace.model.activities import CONNECT, HEALTH_CHECK
-from pooltrace.model.chores import Chore, begin_chore
-from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.errors import type_name
-from pooltrace.model.pools import name_finders
-from pooltrace.model.sessions import sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.pool_queries import PoolQuery, begin_pool_query
 
 # Third-party backends that were seen to borrow from a pool, by class and alias.
 _borrowing: set[tuple[type, str]] = set()
@@ -29,24 +29,24 @@ def _begin_connect(database: Any) -> Connect | None:
     pooled = database.settings_dict["OPTIONS"].get("pool") and database.vendor == "postgresql"
     if (pooled and database.alias != NO_DB_ALIAS) or (type(database), database.alias) in _borrowing:
         return None
-    return begin_connect(cursors.target_of(database))
+    return active.tracker.begin_connect(cursors.target_of(database))
 
 
 def _end_connect(connect: Connect, database: Any, _result: Any, error: BaseException | None) -> None:
     if not any_driver.end_connect(connect, database, database.connection, error):
         _borrowing.add((type(database), database.alias))
-    elif id(database) in sessions:
+    elif id(database) in active.tracker.sessions:
         cursors.watch()
 
 
-def _begin_check(database: Any) -> Chore | None:
+def _begin_check(database: Any) -> PoolQuery | None:
     if database.connection is None:
         return None
-    session = sessions.get(id(database)) or any_driver.hooked_session(database.connection)
-    return begin_chore(session, HEALTH_CHECK)
+    session = active.tracker.sessions.get(id(database)) or any_driver.hooked_session(database.connection)
+    return begin_pool_query(session, HEALTH_CHECK)
 
 
-def _end_check(timing: Chore, _database: Any, is_usable: Any, error: BaseException | None) -> None:
+def _end_check(timing: PoolQuery, _database: Any, is_usable: Any, error: BaseException | None) -> None:
     timing.end(type_name(error) if error else None if is_usable else "unusable")
 
 
@@ -56,9 +56,9 @@ def _watch_checks(backend: type) -> None:
         around(backend, "is_usable", _begin_check, _end_check)
 
 
-def _begin_type_look_up(alias: str) -> Chore | None:
+def _begin_type_look_up(alias: str) -> PoolQuery | None:
     """Set-up, which on a pooled connection runs after the acquire."""
-    return begin_chore(any_driver.known_session(None, connections[alias].connection), CONNECT)
+    return begin_pool_query(any_driver.known_session(None, connections[alias].connection), CONNECT)
 
 
 def _made(database: Any) -> None:

@@ -3,52 +3,49 @@
 import functools
 from typing import Any
 
-from django.db.backends.base.base import BaseDatabaseWrapper  # type: ignore[import-untyped]
+from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper  # type: ignore[import-untyped]
 from django.db.backends.utils import CursorWrapper  # type: ignore[import-untyped]
 
 from pooltrace.integrations.common import any_driver
 from pooltrace.integrations.common.hooking import Function, around, before, patch, surrounded
 from pooltrace.model.activities import IN_TRANSACTION
-from pooltrace.model.sessions import Call, Session, sessions
-from pooltrace.model.targets import Target
+from pooltrace.model.events import active
+from pooltrace.model.events.sessions import NO_BATCH, Call
+from pooltrace.model.targets import Target, withhold
 
 
 def target_of(database: Any) -> Target:
     settings = database.settings_dict
+    if settings.get("PASSWORD") and not settings.get("NAME") and database.alias != NO_DB_ALIAS:
+        withhold(
+            settings.get("HOST"), None
+        )  # What a URL's parser makes of a password with "@" and "?" or "#".
     return any_driver.target_of(
         database.vendor, *(settings.get(key) for key in ("HOST", "PORT", "NAME", "USER"))
     )
 
 
-def _own_session(database: Any) -> Session | None:
-    session = sessions.get(id(database))
-    return None if session is None or session.muted else session
-
-
-def _begin_execute(cursor: Any, sql: Any, param_list: Any = None) -> Call | None:
-    session = _own_session(cursor.db)
+def _begin_execute(cursor: Any, sql: Any, param_list: Any = NO_BATCH) -> Call | None:
+    session = active.tracker.sessions.get(id(cursor.db))
     if session is None or cursor.db.needs_rollback:  # Django refuses without sending anything.
         return None
-    statement = session.book.statement(sql if isinstance(sql, str) else "")
-    if param_list is not None:
-        statement = statement.as_batch(len(param_list) if type(param_list) in (list, tuple) else None)
-    return session.begin(statement, cursor)
+    return session.begin_with(sql, cursor, param_list)
 
 
 def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
-    state = any_driver.transaction_state(cursor.db.connection, not cursor.db.autocommit)
-    call[0].end(call, state, _driver_error(error))
+    status = any_driver.transaction_status(cursor.db.connection, not cursor.db.autocommit)
+    call.end(status, _driver_error(error))
 
 
 def _begin_ending(database: Any, sql: str) -> Call | None:
-    session = _own_session(database)
-    if session is None or session.state != IN_TRANSACTION:
+    session = active.tracker.sessions.get(id(database))
+    if session is None or session.status != IN_TRANSACTION:
         return None
-    return session.begin(session.book.statement(sql))
+    return session.begin(sql)
 
 
 def _end_ending(call: Call, database: Any, _result: Any, error: BaseException | None) -> None:
-    call[0].end(call, any_driver.transaction_state(database.connection, False), _driver_error(error))
+    call.end(any_driver.transaction_status(database.connection, False), _driver_error(error))
 
 
 def _driver_error(error: BaseException | None) -> BaseException | None:
@@ -74,7 +71,7 @@ def _with_timed_fetches(original: Function) -> Function:
     @functools.wraps(original)
     def look_up(cursor: Any, attr: str, /, *args: Any, **kwargs: Any) -> Any:
         found = original(cursor, attr, *args, **kwargs)
-        if attr in _FETCHES and id(cursor.db) in sessions:
+        if attr in _FETCHES and id(cursor.db) in active.tracker.sessions:
             return functools.partial(_FETCHES[attr], cursor, found)
         return found
 

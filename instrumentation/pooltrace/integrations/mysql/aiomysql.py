@@ -1,24 +1,23 @@
 """aiomysql and its pool."""
 
-import weakref
 from contextvars import ContextVar
 from typing import Any
 
 import aiomysql  # type: ignore[import-untyped]
 
-from pooltrace.integrations.common.borrowing import acquiring, end_release
+from pooltrace.integrations.common.borrowing import acquiring, begin_release, end_release
 from pooltrace.integrations.common.hooking import End, around, before, patch
 from pooltrace.integrations.mysql.shared import MySQLHooks, target_of
 from pooltrace.model.activities import BROKEN
-from pooltrace.model.leases import Lease, check_failed, waiting_lease
-from pooltrace.model.pools import Limits, Pool, pools
-from pooltrace.model.recalls import recall_all
-from pooltrace.model.reconnects import Opening, begin_opening
-from pooltrace.model.refusals import Outcome
-from pooltrace.model.sessions import Session, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.leases import Lease, waiting_lease
+from pooltrace.model.events.pools import Pool
+from pooltrace.model.events.reconnects import Opening, begin_opening
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.reducer.acquire_failures import Outcome
+from pooltrace.model.reducer.leases import Limits
 from pooltrace.model.targets import Target
 
-_ours: weakref.WeakSet[Pool] = weakref.WeakSet()  # A connection may also be in a pool of SQLAlchemy's.
 _filling: ContextVar[Pool | None] = ContextVar("pooltrace_aiomysql_filling", default=None)
 
 
@@ -40,15 +39,20 @@ def _limits(owner: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool:
-    return pools.get(id(owner)) or _new_pool(owner)
+    return active.tracker.pools.get(id(owner)) or _new_pool(owner)
 
 
 def _new_pool(owner: Any) -> Pool:
     target = target_of(*map(owner._conn_kwargs.get, ("host", "port", "unix_socket", "db")))
-    _ours.add(pool := Pool(owner, None, target, _limits))
+    pool = active.tracker.add_pool(owner, None, target, _limits)
     if owner._closing:
         pool.close()
     return pool
+
+
+def _is_ours(pool: Pool | None) -> bool:
+    """A connection may also be in a pool of SQLAlchemy's."""
+    return pool is not None and isinstance(pool.owner(), aiomysql.Pool)
 
 
 def _outcome_of(error: BaseException) -> Outcome:
@@ -57,7 +61,7 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 def _begin_connect(connection: Any) -> Opening:
     lease = waiting_lease()
-    pool = lease.pool if lease is not None and lease.pool in _ours else _filling.get()
+    pool = lease.pool if lease is not None and _is_ours(lease.pool) else _filling.get()
     return begin_opening(connection, hooks.target(connection), hooks.driver, pool)
 
 
@@ -75,16 +79,12 @@ def _begin_release(owner: Any, conn: Any) -> Lease | None:
     if conn not in owner._used:
         return None
     session = hooks.session_of(conn)
-    if session.lease is not None:
-        return session.lease.begin_release(BROKEN if conn.closed else session.state)
-    if not conn.closed:  # Borrowed before the agent came.
-        session.move_to(pool_of(owner))
-    return None
+    return begin_release(session, BROKEN if conn.closed else session.status, pool_of, owner)
 
 
 def _closing(connection: Any) -> None:
-    if (session := sessions.get(id(connection))) is not None:
-        discarded = session.lease is None and session.pool in _ours and not connection.closed
+    if (session := active.tracker.sessions.get(id(connection))) is not None:
+        discarded = session.lease is None and _is_ours(session.pool) and not connection.closed
         session.closed(_reason_for_discarding(connection, session) if discarded else None)
 
 
@@ -96,7 +96,7 @@ def _reason_for_discarding(connection: Any, session: Session) -> str:
         return "dirty" if connection.get_transaction_status() else "invalidated"
     stream = connection._reader
     if stream.at_eof() or stream.exception() or getattr(stream, "eof_received", False):
-        check_failed(session.pool, session)
+        session.fail_check()
         return "unhealthy"
     return "expired"
 
@@ -107,7 +107,7 @@ def _of_future(end: End) -> End:
 
 
 def _terminating(owner: Any) -> None:
-    recall_all(pool_of(owner))
+    active.tracker.force_release_all(pool_of(owner))
 
 
 def install() -> None:
@@ -119,7 +119,7 @@ def install() -> None:
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
     around(aiomysql.SSCursor, "fetchone", reader.begin, reader.end_row)
     around(aiomysql.SSCursor, "fetchmany", reader.begin, reader.end_some)
-    around(aiomysql.Cursor, "fetchone", reader.begin_buffered, _of_future(reader.end_buffered))
+    around(aiomysql.Cursor, "fetchone", reader.begin, _of_future(reader.end_row))
     around(aiomysql.Cursor, "fetchmany", reader.begin, _of_future(reader.end_some))
     around(aiomysql.Cursor, "fetchall", reader.begin, _of_future(reader.end_all))
 

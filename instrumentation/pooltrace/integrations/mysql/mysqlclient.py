@@ -8,8 +8,8 @@ from pooltrace.integrations.common.fetching import patch_fetches, patch_one_row
 from pooltrace.integrations.common.hooking import around
 from pooltrace.integrations.common.native import around_native
 from pooltrace.integrations.mysql.shared import MySQLHooks, target_of
-from pooltrace.model.reads import Read
-from pooltrace.model.reconnects import Opening, begin_opening
+from pooltrace.model.events.reconnects import Opening, begin_opening
+from pooltrace.model.events.sessions import Session
 from pooltrace.model.targets import Target
 
 _POSITIONAL = ("host", "user", "password", "database", "port", "unix_socket")
@@ -49,7 +49,7 @@ def _begin_connect(connection: Any, args: Any, kwargs: Any) -> Opening:
     return begin_opening(connection, target, hooks.driver)
 
 
-def _end_iteration(read: Read, cursor: Any, rows: Any, error: BaseException | None) -> None:
+def _end_iteration(read: Session, cursor: Any, rows: Any, error: BaseException | None) -> None:
     hooks.reader.end(read, cursor, length_hint(rows), error, True)
 
 
@@ -67,10 +67,10 @@ def install() -> None:
 
     cursors, reader = import_module("MySQLdb.cursors"), hooks.reader
     hooks.hook_cursor(cursors.BaseCursor, cursors.BaseCursor)
-    patch_fetches(cursors.CursorStoreResultMixIn, reader, buffered=True)
+    patch_fetches(cursors.CursorStoreResultMixIn, reader)
     if "__iter__" in vars(cursors.CursorStoreResultMixIn):  # In older versions, it hands over all the rows.
         around(cursors.CursorStoreResultMixIn, "__iter__", reader.begin, _end_iteration)
     # Otherwise iteration goes through `fetchone`.
-    patch_one_row(cursors.CursorUseResultMixIn, "fetchone", reader, buffered=False)
+    patch_one_row(cursors.CursorUseResultMixIn, "fetchone", reader)
     around(cursors.CursorUseResultMixIn, "fetchmany", reader.begin, reader.end_some)
     around(cursors.CursorUseResultMixIn, "fetchall", reader.begin, reader.end_all)

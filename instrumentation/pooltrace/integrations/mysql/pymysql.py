@@ -29,8 +29,8 @@ def install() -> None:
     around(cursors.SSCursor, "nextset", hooks.begin_next_result, hooks.end_wait)
     # Iteration and the unbuffered `fetchall` go through `fetchone`.
     reader = hooks.reader
-    patch_one_row(cursors.Cursor, "fetchone", reader, buffered=True)
-    patch_one_row(cursors.SSCursor, "fetchone", reader, buffered=False)
+    patch_one_row(cursors.Cursor, "fetchone", reader)
+    patch_one_row(cursors.SSCursor, "fetchone", reader)
     for cursor in (cursors.Cursor, cursors.SSCursor):
         around(cursor, "fetchmany", reader.begin, reader.end_some)
     around(cursors.Cursor, "fetchall", reader.begin, reader.end_all)

@@ -13,31 +13,30 @@ from pooltrace.integrations.common.composed_sql import text_of
 from pooltrace.integrations.common.connecting import Announced, ending_connect
 from pooltrace.integrations.common.fetching import patch_fetches
 from pooltrace.integrations.common.hooking import Begin, around, before, patch, surrounded
-from pooltrace.integrations.common.other_instrumentors import covered_by
-from pooltrace.integrations.common.proxies import unproxied
+from pooltrace.integrations.common.other_instrumentors import keeps_span
 from pooltrace.integrations.common.streaming import as_block, streamed
 from pooltrace.integrations.psycopg.on_psycopg import PSYCOPG
-from pooltrace.model import pipelines
-from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
-from pooltrace.model.connects import begin_connect
-from pooltrace.model.reads import Read, Reader
-from pooltrace.model.sessions import Call, Driver, Session, sessions
+from pooltrace.model.activities import ACTIVE, BROKEN, EXECUTE, IDLE
+from pooltrace.model.events import active, pipelines, waits
+from pooltrace.model.events.reads import Reader
+from pooltrace.model.events.sessions import NO_BATCH, Call, Driver, Session
 from pooltrace.model.targets import Target
 
 _OFFICIAL_CURSORS = ("TracedCursorFactory", "TracedCursorAsyncFactory")
-_NO_BATCH = object()
-_STOCK_CURSORS = (unproxied(psycopg.Cursor), unproxied(psycopg.AsyncCursor))  # ddtrace wraps the classes.
+# ddtrace puts proxies in place of these classes.
+_PLAIN_CURSORS = tuple(map(active.tracker.unproxied, (psycopg.Cursor, psycopg.AsyncCursor)))
 _SERVER_CURSORS = (psycopg.ServerCursor, psycopg.AsyncServerCursor)
 
 
 def _is_exhausted(cursor: Any) -> bool:
-    # Streams and server cursors do not know their row count, and the upkeep thread must not call libpq.
+    # Streams and server cursors do not know their row count, and the maintenance thread must not call libpq.
     return 0 < cursor._rowcount <= cursor._pos and not isinstance(cursor, _SERVER_CURSORS)
 
 
 DRIVER = Driver(
     error_code=PSYCOPG.error_code,
     is_exhausted=_is_exhausted,
+    text_of=text_of,
     has_answer=lambda cursor: cursor.pgresult is not None or cursor.rowcount > 0,
 )
 
@@ -53,37 +52,36 @@ def target_of(conninfo: Any, settings: dict[str, Any]) -> Target:
 
 
 def session_of(connection: Any) -> Session:
-    return sessions.get(id(connection)) or _new_session(connection)
+    return active.tracker.sessions.get(id(connection)) or _new_session(connection)
 
 
 def _new_session(connection: Any) -> Session:
-    connection = unproxied(connection)
-    return sessions.get(id(connection)) or libpq.new_session(connection, DRIVER)
+    connection = active.tracker.unproxied(connection)
+    return active.tracker.sessions.get(id(connection)) or libpq.new_session(connection, DRIVER)
 
 
 def _begin_connect(_class: Any, conninfo: Any, kwargs: Any = None) -> Announced:
-    return (begin_connect(target_of(conninfo, kwargs or {}), DRIVER),)
+    return (active.tracker.begin_connect(target_of(conninfo, kwargs or {}), DRIVER),)
 
 
 _end_connect = ending_connect(session_of)
 
 
-def _begin_execute(
-    cursor: Any, query: Any, params_seq: Any = _NO_BATCH, official_sees_it: bool = True
-) -> Call | None:
-    session = sessions.get(id(cursor._conn)) or _new_session(cursor._conn)
-    if session.muted:
-        return None
-    statement = session.book.statement(query if type(query) is str else text_of(query))
-    if params_seq is not _NO_BATCH:
-        statement = statement.as_batch(len(params_seq) if type(params_seq) in (list, tuple) else None)
-    if official_sees_it and type(cursor) not in _STOCK_CURSORS and type(cursor).__name__ in _OFFICIAL_CURSORS:
-        statement = covered_by("psycopg", statement)
-    return session.begin(statement, cursor)
+def _begin_execute(cursor: Any, query: Any) -> Call | None:
+    if type(cursor) not in _PLAIN_CURSORS and type(cursor).__name__ in _OFFICIAL_CURSORS:
+        return _begin_other(cursor, query)
+    return (active.tracker.sessions.get(id(cursor._conn)) or _new_session(cursor._conn)).begin(query, cursor)
+
+
+def _begin_other(cursor: Any, query: Any, params_seq: Any = NO_BATCH) -> Call | None:
+    session = session_of(cursor._conn)
+    is_covered = type(cursor).__name__ in _OFFICIAL_CURSORS and not session.muted
+    return session.begin_with(query, cursor, params_seq, keeps_span("psycopg", is_covered))
 
 
 def _begin_stream(cursor: Any, query: Any) -> Call | None:
-    return _begin_execute(cursor, query, official_sees_it=False)
+    """The official instrumentor does not see these."""
+    return session_of(cursor._conn).begin(query, cursor)
 
 
 def _begin_copy(cursor: Any, statement: Any) -> Call | None:
@@ -93,34 +91,30 @@ def _begin_copy(cursor: Any, statement: Any) -> Call | None:
 def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
     connection = cursor._conn
     if connection._pipeline is None:
-        call[0].end(call, connection.pgconn.transaction_status, error)
+        call.end(connection.pgconn.transaction_status, error)
     else:
         pipelines.sent(call, cursor, connection.pgconn.transaction_status)
         if error is not None:
-            pipelines.answered(call[0], error)
+            pipelines.answered(call.session, error)
 
 
 def _begin_command(connection: Any, sql: str) -> Call | None:
     """For a command that psycopg sends by itself."""
-    session = sessions.get(id(connection)) or _new_session(connection)
-    return (
-        None if session.muted else session.begin(session.book.by_text.get(sql) or session.book.statement(sql))
-    )
+    return (active.tracker.sessions.get(id(connection)) or _new_session(connection)).begin(sql)
 
 
 def _end_command(call: Call, owner: Any, _result: Any, error: BaseException | None) -> None:
-    state = owner.pgconn.transaction_status
-    if call[0].pipelined and (error is not None or state != ACTIVE):
-        pipelines.end_command(call, state, error)
+    if call.session.pipelined and (error is not None or owner.pgconn.transaction_status != ACTIVE):
+        pipelines.end_command(call, owner.pgconn.transaction_status, error)
     else:
-        call[0].end(call, state, error)
+        call.end(owner.pgconn.transaction_status, error)
 
 
 def _begin_commit(connection: Any, sql: str = "COMMIT") -> Call | None:
     # psycopg sends nothing while idle, and refuses inside a block or a two-phase transaction.
     if connection.pgconn.transaction_status == IDLE or connection._num_transactions or connection._tpc:
         return None
-    return _begin_command(connection, sql)
+    return (active.tracker.sessions.get(id(connection)) or _new_session(connection)).begin(sql)
 
 
 def _begin_two_phase_end(connection: Any, ending: str) -> Call | None:
@@ -143,13 +137,13 @@ def _begin_block_end(transaction: Any, exc_val: BaseException | None) -> Call | 
     return _begin_command(transaction._conn, sql)
 
 
-def _begin_sync(pipeline: Any) -> tuple[Session, float] | None:
+def _begin_sync(pipeline: Any) -> waits.Wait | None:
     session = session_of(pipeline._conn)
     # `executemany` has a pipeline of its own, inside a call that is timed already.
-    return None if session.muted or session.calls else (session, pipelines.begin_wait(session))
+    return None if session.muted or session.is_busy else waits.begin_wait(session, EXECUTE)
 
 
-def _end_sync(begun: tuple[Session, float], pipeline: Any, _result: Any, error: BaseException | None) -> None:
+def _end_sync(begun: waits.Wait, pipeline: Any, _result: Any, error: BaseException | None) -> None:
     pipelines.end_wait(*begun, pipeline.pgconn.transaction_status, error)
 
 
@@ -159,12 +153,12 @@ def _end_close(session: Session, connection: Any, _result: Any, _error: BaseExce
 
 
 class _Reader(Reader):
-    def is_null_row(self, read: Read, cursor: Any) -> bool:
+    def is_null_row(self, rows_before: int, cursor: Any) -> bool:
         # `scalar_row` gives None for a NULL.
-        return bool(cursor._pos > read.rows and cursor._row_factory is not psycopg.rows.tuple_row)
+        return bool(cursor._pos > rows_before and cursor._row_factory is not psycopg.rows.tuple_row)
 
 
-_reader = _Reader(lambda cursor: unproxied(cursor._conn), attrgetter("pgconn.transaction_status"))
+_reader = _Reader(attrgetter("_conn"), attrgetter("pgconn.transaction_status"))
 
 _COMMANDS: dict[str, Begin] = {
     "commit": _begin_commit,
@@ -181,19 +175,19 @@ def install() -> None:
         around(connection, "connect", _begin_connect, _end_connect)
         # Reached by a `connect` that was imported by name before we came.
         around(connection, "_connect_attempt", _begin_connect, _end_connect, optional=True)
-        around(connection, "close", lambda closing: sessions.get(id(closing)), _end_close)
+        around(connection, "close", lambda closing: active.tracker.sessions.get(id(closing)), _end_close)
         for method, begin in _COMMANDS.items():
             around(connection, method, begin, _end_command)
     patch(psycopg, "connect", _rebound_connect)
 
-    for cursor in _STOCK_CURSORS:
-        around(cursor, "executemany", _begin_execute, _end_execute)
+    for cursor in _PLAIN_CURSORS:
+        around(cursor, "executemany", _begin_other, _end_execute)
         patch(cursor, "stream", lambda original: streamed(original, _begin_stream, _end_execute, _reader))
         patch(cursor, "copy", lambda original: as_block(original, _begin_copy, _end_execute))
         before(cursor, "close", _reader.closing)
-    for any_cursor in (*_STOCK_CURSORS, *_SERVER_CURSORS):
+    for any_cursor in (*_PLAIN_CURSORS, *_SERVER_CURSORS):
         around(any_cursor, "execute", _begin_execute, _end_execute)
-        patch_fetches(any_cursor, _reader, buffered=any_cursor in _STOCK_CURSORS)
+        patch_fetches(any_cursor, _reader)
         for name in ("__iter__", "__aiter__"):  # Before 3.3 these are generators that fetch by themselves.
             found = vars(any_cursor).get(name)
             if isgeneratorfunction(found) or isasyncgenfunction(found):

@@ -9,18 +9,26 @@ import psycopg
 import psycopg_pool
 from psycopg_pool.base import BasePool
 
-from pooltrace.integrations.common.borrowing import acquiring, end_release
+from pooltrace.integrations.common.borrowing import (
+    acquiring,
+    begin_check,
+    begin_release,
+    end_check,
+    end_release,
+    framework_name,
+)
 from pooltrace.integrations.common.connecting import end_pool_connect
 from pooltrace.integrations.common.hooking import Begin, End, around, before, patch
-from pooltrace.integrations.common.proxies import known_session
 from pooltrace.integrations.psycopg.driver import DRIVER, session_of, target_of
 from pooltrace.model.activities import ACTIVE, BROKEN, IDLE
-from pooltrace.model.connects import Connect, begin_connect
-from pooltrace.model.leases import Lease, check_failed, waiting_lease
-from pooltrace.model.pools import Limits, Pool, framework_name, pools, register_once
-from pooltrace.model.refusals import Outcome
-from pooltrace.model.sessions import Session, sessions
-from pooltrace.realtime import time
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.leases import Lease, waiting_lease
+from pooltrace.model.events.pools import Pool
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.reducer.acquire_failures import Outcome
+from pooltrace.model.reducer.leases import Limits
+from pooltrace.runtime.realtime import time
 
 _OUTCOMES: dict[type, Outcome] = {
     psycopg_pool.PoolTimeout: "timeout",
@@ -41,15 +49,16 @@ def _limits(owner: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool:
-    return pools.get(id(owner)) or register_once(owner, _new_pool)
+    return active.tracker.pools.get(id(owner)) or _new_pool(owner)
 
 
 def _new_pool(owner: Any) -> Pool:
-    name = None if re.fullmatch(r"pool-\d+", str(owner.name)) else owner.name
+    name = framework_name(owner) if re.fullmatch(r"pool-\d+", str(owner.name)) else owner.name
     # Either may be a callback of the application's, which is not ours to call.
     target = target_of(owner.conninfo, owner.kwargs if isinstance(owner.kwargs, dict) else {})
-    pool = Pool(owner, name, target, _limits)
-    pool.nests = bool(owner._check) or isinstance(owner, _NULL_POOLS)
+    pool = active.tracker.add_pool(
+        owner, name, target, _limits, nests=bool(owner._check) or isinstance(owner, _NULL_POOLS)
+    )
     if owner._check:  # Every acquire calls this, so it is left alone until some pool has a check.
         around(_base_of(owner), "_check_connection", _begin_check, _end_check)
     if owner.closed and owner._opened:
@@ -66,57 +75,50 @@ def _outcome_of(error: BaseException) -> Outcome:
 
 
 def _begin_release(owner: Any, conn: Any) -> Lease | None:
-    session = sessions.get(id(conn)) or known_session(conn)
-    if session is None:
-        return None
-    if session.lease is None:
-        if getattr(conn, "_pool", None) is owner:  # Borrowed before the agent came.
-            session.move_to(pool_of(owner))
-        return None
+    session = active.tracker.sessions.get(id(conn)) or active.tracker.known_session(conn)
     # The pool refuses a connection that is not its own.
-    is_own = session.lease.pool is pools.get(id(owner))
-    return session.lease.begin_release(conn.pgconn.transaction_status) if is_own else None
+    if session is None or getattr(conn, "_pool", None) is not owner:
+        return None
+    return begin_release(session, conn.pgconn.transaction_status, pool_of, owner)
 
 
 def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
-    return begin_connect(pool.target, DRIVER, pool)
+    return active.tracker.begin_connect(pool.target, DRIVER, pool)
 
 
 def _begin_check(owner: Any, conn: Any) -> Any:
     if not owner._check or (lease := waiting_lease()) is None:
         return None
-    if (session := session_of(conn)).pool is None:
-        session.move_to(lease.pool)
-    return lease, conn, lease.begin_check()
+    return begin_check(lease, session_of(conn)), conn
 
 
 def _end_check(begun: Any, _owner: Any, _result: Any, error: BaseException | None) -> None:
-    lease, connection, start = begun
-    lease.end_check(start, session := session_of(connection), error)
+    lease, connection = begun
+    end_check(lease, session := session_of(connection), error)
     if connection.pgconn.transaction_status == BROKEN:
         session.closed("broken")
 
 
 def _begin_sweep_check(conn: Any) -> Session | None:
     """`pool.check()` tests the idle connections, and drops those that fail."""
-    return known_session(conn) if _maintenance.get() == "check" else None
+    return active.tracker.known_session(conn) if _maintenance.get() == "check" else None
 
 
 def _end_sweep_check(session: Session, _conn: Any, _result: Any, error: BaseException | None) -> None:
     if isinstance(error, Exception) and session.pool is not None:
-        check_failed(session.pool, session)
+        session.fail_check()
         session.closed("unhealthy")
 
 
 def _closing(conn: Any) -> None:
     """A connection that nobody has borrowed is closed by its pool."""
-    session = sessions.get(id(conn))
+    session = active.tracker.sessions.get(id(conn))
     if session is None or session.pool is None or session.lease is not None:
         return
-    if not isinstance(owner := session.pool._owner(), _POOLS):
+    if not isinstance(owner := session.pool.owner(), _POOLS):
         return
-    state, task = conn.pgconn.transaction_status, _maintenance.get()
+    status, task = conn.pgconn.transaction_status, _maintenance.get()
     expired = getattr(conn, "_expire_at", inf) <= time.monotonic()
     if owner.closed:
         reason = "pool_closed"
@@ -124,8 +126,8 @@ def _closing(conn: Any) -> None:
         reason = "overflow"
     elif task in ("idle", "invalidated"):
         reason = task
-    elif state != IDLE:
-        reason = "dirty" if state == ACTIVE else "broken"
+    elif status != IDLE:
+        reason = "dirty" if status == ACTIVE else "broken"
     else:
         reason = "expired" if expired else "other"
     session.closed(reason)
@@ -150,7 +152,12 @@ def install() -> None:
         around(pool, "putconn", _begin_release, end_release)
         around(pool, "_connect", _begin_connect, end_pool_connect)
         around(pool, "check_connection", _begin_sweep_check, _end_sweep_check)
-        around(pool, "close", lambda owner: pools.get(id(owner)), lambda closed, *_: closed.close())
+        around(
+            pool,
+            "close",
+            lambda owner: active.tracker.pools.get(id(owner)),
+            lambda closed, *_: closed.close(),
+        )
         around(pool, "check", *_during("check"))
         around(pool, "_shrink_pool", *_during("idle"))
         around(pool, "drain", *_during("invalidated"), optional=True)

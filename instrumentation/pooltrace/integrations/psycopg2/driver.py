@@ -8,23 +8,22 @@ from typing import Any
 
 import psycopg2  # type: ignore[import-untyped]
 
-from pooltrace.faults import guarded, swallow, warn_once
 from pooltrace.integrations.common import libpq
 from pooltrace.integrations.common.composed_sql import text_of
 from pooltrace.integrations.common.connecting import Announced, ending_connect
 from pooltrace.integrations.common.fetching import patch_one_row
 from pooltrace.integrations.common.hooking import Begin, Function, patch, surrounded
-from pooltrace.integrations.common.other_instrumentors import covered_by
+from pooltrace.integrations.common.other_instrumentors import keeps_span
 from pooltrace.integrations.psycopg2.classes import Hook, Subclasses
 from pooltrace.integrations.psycopg2.on_psycopg2 import PSYCOPG2
-from pooltrace.model.connects import begin_connect
-from pooltrace.model.reads import Reader
-from pooltrace.model.sessions import Call, Driver, Session, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.reads import Reader
+from pooltrace.model.events.sessions import NO_BATCH, Call, Driver, Session
 from pooltrace.model.targets import Target
+from pooltrace.runtime.faults import guarded, swallow, warn_once
 
 _extensions = psycopg2.extensions
 _BEGUN = _extensions.STATUS_BEGIN
-_NO_BATCH = object()
 
 # The connections that we measure, by id. Their class cannot tell, since older and asynchronous ones share it.
 _ours: dict[int, weakref.ref[Any]] = {}
@@ -32,6 +31,8 @@ _ours: dict[int, weakref.ref[Any]] = {}
 DRIVER = Driver(
     error_code=PSYCOPG2.error_code,
     is_exhausted=lambda cursor: 0 < cursor.rowcount <= cursor.rownumber and cursor.name is None,
+    text_of=text_of,
+    last_words=lambda connection: (connection and connection.info.error_message) or "",
 )
 
 
@@ -45,7 +46,7 @@ def target_of(dsn: Any, settings: Mapping[str, Any]) -> Target:
 
 
 def session_of(connection: Any) -> Session:
-    return sessions.get(id(connection)) or _new_session(connection)
+    return active.tracker.sessions.get(id(connection)) or _new_session(connection)
 
 
 def measured_session_of(connection: Any) -> Session | None:
@@ -61,34 +62,29 @@ def _new_session(connection: Any) -> Session:
     return libpq.new_session(connection, DRIVER)
 
 
-def _begin_execute(cursor: Any, query: Any, vars_list: Any = _NO_BATCH) -> Call | None:
-    connection = cursor.connection
-    if id(connection) not in _ours:
+def _begin_execute(cursor: Any, query: Any, vars_list: Any = NO_BATCH) -> Call | None:
+    key = id(cursor.connection)
+    if key not in _ours:
         return None
-    session = sessions.get(id(connection)) or _new_session(connection)
-    if session.muted:
-        return None
-    statement = session.book.statement(query if type(query) is str else text_of(query))
-    if vars_list is not _NO_BATCH:
-        statement = statement.as_batch(len(vars_list) if type(vars_list) in (list, tuple) else None)
-    if type(cursor).__name__ == "TracedCursorFactory":
-        statement = covered_by("psycopg2", statement)
-    return session.begin(statement, cursor)
+    session = active.tracker.sessions.get(key) or _new_session(cursor.connection)
+    is_covered = type(cursor).__name__ == "TracedCursorFactory" and not session.muted
+    if vars_list is NO_BATCH and not is_covered:
+        return session.begin(query, cursor)
+    return session.begin_with(query, cursor, vars_list, keeps_span("psycopg2", is_covered))
 
 
 def _end_execute(call: Call, cursor: Any, _result: Any, error: BaseException | None) -> None:
-    call[0].end(call, cursor.connection.get_transaction_status(), error)
+    call.end(cursor.connection.get_transaction_status(), error)
 
 
 def _begin_command(connection: Any, sql: str | bytes) -> Call | None:
     if id(connection) not in _ours:
         return None
-    session = sessions.get(id(connection)) or _new_session(connection)
-    return None if session.muted else session.begin(session.book.statement(sql))
+    return (active.tracker.sessions.get(id(connection)) or _new_session(connection)).begin(sql)
 
 
 def _end_command(call: Call, connection: Any, _result: Any, error: BaseException | None) -> None:
-    call[0].end(call, connection.get_transaction_status(), error)
+    call.end(connection.get_transaction_status(), error)
 
 
 def _ending(sql: str) -> Begin:
@@ -168,7 +164,11 @@ _connections = Subclasses(
         "tpc_prepare": Hook(_bare, _sending("PREPARE TRANSACTION ?"), _end_command),
         "tpc_commit": Hook(_any, _ending_two_phase("COMMIT"), _end_command),
         "tpc_rollback": Hook(_any, _ending_two_phase("ROLLBACK"), _end_command),
-        "close": Hook(_bare, lambda closing: sessions.get(id(closing)), lambda session, *_: session.closed()),
+        "close": Hook(
+            _bare,
+            lambda closing: active.tracker.sessions.get(id(closing)),
+            lambda session, *_: session.closed(),
+        ),
         "cursor": Hook(_any, lambda _connection: True, _end_cursor),
     },
 )
@@ -192,7 +192,7 @@ def _choosing_cursor(original: Function) -> Function:
 
 
 def _begin_connect(dsn: Any) -> Announced:
-    return (begin_connect(target_of(dsn, {}), DRIVER),)
+    return (active.tracker.begin_connect(target_of(dsn, {}), DRIVER),)
 
 
 def _adopt(connection: Any) -> None:
@@ -227,7 +227,7 @@ def _connecting(original: Function) -> Function:
 def install() -> None:
     for method in _ONE_ROW:  # These come first, because a method is patched only once.
         for kind in (_cursors.plain, _plain_named_cursor, _cursors.base):
-            patch_one_row(kind, method, _reader, buffered=kind is _cursors.plain)
+            patch_one_row(kind, method, _reader)
     for kind in (_connections.plain, _connections.base):
         patch(kind, "cursor", _choosing_cursor)
     _connections.install()

@@ -1,24 +1,22 @@
 """psycopg2's simple and threaded pools. Neither queues: a full one refuses at once."""
 
-from _thread import get_ident
 from typing import Any
 
 from psycopg2 import pool as library  # type: ignore[import-untyped]
 
-from pooltrace.integrations.common.borrowing import acquiring
+from pooltrace.integrations.common.borrowing import acquiring, begin_release
 from pooltrace.integrations.common.connecting import end_pool_connect
 from pooltrace.integrations.common.hooking import Begin, Function, around, patch
-from pooltrace.integrations.common.proxies import known_session, unproxied
 from pooltrace.integrations.psycopg2.driver import DRIVER, session_of, target_of
-from pooltrace.model.connects import Connect, begin_connect
-from pooltrace.model.leases import Lease
-from pooltrace.model.pools import Limits, Pool, pools, register_once
-from pooltrace.model.recalls import recall_all
-from pooltrace.model.refusals import Outcome
-from pooltrace.model.scopes import scope
-from pooltrace.model.sessions import Session, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.leases import Lease
+from pooltrace.model.events.pools import Pool
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.reducer.acquire_failures import Outcome
+from pooltrace.model.reducer.leases import Limits
 
-Release = tuple[Lease, Any, bool]  # With the connection, and whether the caller wants it closed.
+Release = tuple[Lease, Session, Any, bool]  # With the connection, and whether the caller wants it closed.
 
 
 def _limits(owner: Any) -> Limits:
@@ -26,13 +24,12 @@ def _limits(owner: Any) -> Limits:
 
 
 def pool_of(owner: Any) -> Pool:
-    return pools.get(id(owner)) or register_once(owner, _new_pool)
+    return active.tracker.pools.get(id(owner)) or _new_pool(owner)
 
 
 def _new_pool(owner: Any) -> Pool:
     dsn = owner._args[0] if owner._args else owner._kwargs.get("dsn")
-    pool = Pool(owner, None, target_of(dsn, owner._kwargs), _limits)
-    pool.nests = False  # Most acquires make no connection, and one that does finds its lease by itself.
+    pool = active.tracker.add_pool(owner, None, target_of(dsn, owner._kwargs), _limits)
     if owner.closed:
         pool.close()
     return pool
@@ -54,52 +51,42 @@ def _borrowing(original: Function) -> Any:
 
 
 def _session_of(connection: Any) -> Session:
-    return sessions.get(id(connection)) or session_of(unproxied(connection))
+    return active.tracker.sessions.get(id(connection)) or session_of(active.tracker.unproxied(connection))
 
 
 def _begin_release(owner: Any, conn: Any, close: Any) -> Release | None:
     if owner.closed or id(conn) not in owner._rused:
         return None
     session = _session_of(conn)
-    if session.lease is not None:
-        return session.lease.begin_release(conn.get_transaction_status()), conn, close
-    pool = pool_of(owner)
-    for lease in [each for each in pool.lost.copy() if each.session is session]:
-        pool.lost.remove(lease)
-    if not conn.closed:  # Borrowed before the agent came.
-        session.move_to(pool)
-    return None
+    lease = begin_release(session, conn.get_transaction_status(), pool_of, owner)
+    return None if lease is None else (lease, session, conn, close)
 
 
 def _end_release(release: Release, owner: Any, _result: Any, error: BaseException | None) -> None:
-    lease, connection, close = release
+    lease, session, connection, close = release
     lease.end_release(error)
-    if connection.closed and lease.session.lease is None:
-        lease.session.closed("broken" if error else "invalidated" if close else "overflow")
-    if error is not None and id(connection) in owner._rused:  # Its rollback failed, and the slot stays taken.
-        lease.pool.lost.append(lease)
+    if connection.closed and session.lease is None:
+        session.closed("broken" if error else "invalidated" if close else "overflow")
+    if error is not None and id(connection) in owner._rused:  # Its rollback failed.
+        lease.lose_slot()
 
 
 def _begin_connect(owner: Any) -> Connect | None:
     pool = pool_of(owner)
-    # Of the greenlets on one thread, the first to come has the pool's lock.
-    if own := [lease for lease in pool.waiting.copy() if lease.thread == get_ident()]:
-        lease = min(own, key=lambda each: each.start)
-        lease.token = scope.set(lease)
-    return begin_connect(pool.target, DRIVER, pool)
+    return active.tracker.begin_connect(pool.target, DRIVER, pool)
 
 
 def _end_init(_begun: object, owner: Any, _result: Any, error: BaseException | None) -> None:
     if error is None:
         pool_of(owner)
-    elif pool := pools.get(id(owner)):
+    elif pool := active.tracker.pools.get(id(owner)):
         pool.close()
 
 
 def _end_close(pool: Pool, owner: Any, _result: Any, error: BaseException | None) -> None:
     if error is None:
-        recall_all(pool)
-        for session in filter(None, map(known_session, owner._pool)):
+        active.tracker.force_release_all(pool)
+        for session in filter(None, map(active.tracker.known_session, owner._pool)):
             session.closed("pool_closed")
         pool.close()
 

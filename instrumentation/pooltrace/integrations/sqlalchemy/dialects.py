@@ -10,15 +10,14 @@ from sqlalchemy.engine.default import DefaultDialect
 
 from pooltrace.integrations.common import any_driver
 from pooltrace.integrations.common.hooking import End
+from pooltrace.integrations.common.other_instrumentors import keeps_span
 from pooltrace.integrations.sqlalchemy.hooking import around
-from pooltrace.integrations.sqlalchemy.without_spans import covering
 from pooltrace.model.activities import IN_TRANSACTION
-from pooltrace.model.reads import Read
-from pooltrace.model.sessions import Call, Session, sessions
-from pooltrace.model.statements import StatementBook
+from pooltrace.model.events import active
+from pooltrace.model.events.sessions import NO_BATCH, Call, Session
 
-# Its session, the cache to put back, the call if it is ours to report, and SQLAlchemy's execution context.
-_Running = tuple[Session, StatementBook, Call | None, Any]
+# The call with SQLAlchemy's execution context; or, where the driver reports the call, just its session.
+_Running = tuple[Call, Any] | Session
 
 
 def _holder(proxy: Any) -> Any:
@@ -26,47 +25,42 @@ def _holder(proxy: Any) -> Any:
     return getattr(proxy, "_connection_record", None) or proxy
 
 
-def _begin_statement(sql: Any, context: Any, batch: Any = None) -> _Running | None:
+def _begin_statement(sql: Any, context: Any, batch: Any = NO_BATCH) -> _Running | None:
     proxy = getattr(context, "_dbapi_connection", None)
-    session = own = sessions.get(id(_holder(proxy)))
-    official_sees_it = hasattr(context, "_otel_span")
-    if session is None and official_sees_it:
-        session = any_driver.hooked_session(proxy)
+    own = active.tracker.sessions.get(id(_holder(proxy)))
+    is_covered = hasattr(context, "_otel_span")
+    session = own or (any_driver.hooked_session(proxy) if is_covered else None)
     if session is None or session.muted:
         return None
-    cache = session.book
-    in_use = covering("sqlalchemy", cache) if official_sees_it else cache
+    has_span = keeps_span("sqlalchemy", is_covered)
     if own is None:
-        session.book = in_use
-        return None if in_use is cache else (session, cache, None, context)
-    statement = in_use.statement(sql if isinstance(sql, str) else "")
-    if batch is not None:
-        statement = statement.as_batch(len(batch) if type(batch) in (list, tuple) else None)
-    return session, cache, session.begin(statement, context), context
+        session.leave_spans(True)
+        return session
+    return (call, context) if (call := session.begin_with(sql, context, batch, has_span)) else None
 
 
 def _end_statement(running: _Running, _dialect: Any, _result: Any, error: BaseException | None) -> None:
-    session, cache, call, context = running
-    if call is None:
-        session.book = cache
+    if isinstance(running, Session):
+        running.leave_spans(False)
         return
+    call, context = running
     autocommit = context.root_connection._is_autocommit_isolation()
-    session.end(call, any_driver.transaction_state(context._dbapi_connection, not autocommit), error)
+    call.end(any_driver.transaction_status(context._dbapi_connection, not autocommit), error)
 
 
 def _begin_ending(proxy: Any, sql: str) -> tuple[Call, Any] | None:
-    session = sessions.get(id(_holder(proxy)))
+    session = active.tracker.sessions.get(id(_holder(proxy)))
     if session is None or session.muted:
         return None
     # The application may have used the driver's cursor by itself.
-    if any_driver.transaction_state(proxy, session.state == IN_TRANSACTION) != IN_TRANSACTION:
+    if any_driver.transaction_status(proxy, session.status == IN_TRANSACTION) != IN_TRANSACTION:
         return None
-    return session.begin(session.book.statement(sql)), proxy
+    return (call, proxy) if (call := session.begin(sql)) else None
 
 
 def _end_ending(begun: tuple[Call, Any], _dialect: Any, _result: Any, error: BaseException | None) -> None:
     call, proxy = begun
-    call[0].end(call, any_driver.transaction_state(proxy, False), error)
+    call.end(any_driver.transaction_status(proxy, False), error)
 
 
 def watch_statements(dialect: Any) -> None:
@@ -107,7 +101,7 @@ def watch_everything(dialect: Any) -> None:
 _reader = any_driver.reader_for(lambda context: _holder(getattr(context, "_dbapi_connection", None)))
 
 
-def _begin_fetch(_strategy: Any, result: Any) -> tuple[Read, Any] | None:
+def _begin_fetch(_strategy: Any, result: Any) -> tuple[Session, Any] | None:
     context = getattr(result, "context", None)
     read = context and _reader.begin(context)
     return None if read is None else (read, context)

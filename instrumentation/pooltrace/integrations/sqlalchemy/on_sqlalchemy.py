@@ -19,6 +19,7 @@ SQLALCHEMY = Integration(
         "asyncio:Queue": ("_queue",),
         "sqlalchemy.event.attr": ("_CompoundListener",),
         "sqlalchemy.event.attr:_CompoundListener": ("_exec_w_sync_on_first_run",),
+        "sqlalchemy.engine.url": ("_parse_url",),
         "sqlalchemy.engine:Connection": ("_is_autocommit_isolation",),
         "sqlalchemy.engine.default:DefaultDialect": ("_do_ping_w_event",),
         "sqlalchemy.engine.default:DefaultExecutionContext": ("_dbapi_connection",),

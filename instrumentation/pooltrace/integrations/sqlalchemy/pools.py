@@ -3,6 +3,7 @@
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,24 +15,39 @@ from sqlalchemy.pool import NullPool, QueuePool, SingletonThreadPool, StaticPool
 
 import pooltrace_startup
 from pooltrace.integrations.common import any_driver
-from pooltrace.integrations.common.borrowing import acquire_failed, end_release, note_task
-from pooltrace.integrations.sqlalchemy import dialects
+from pooltrace.integrations.common.borrowing import (
+    acquire_failed,
+    ask_in_task,
+    begin_check,
+    end_check,
+    end_release,
+)
+from pooltrace.integrations.sqlalchemy import dialects, urls
 from pooltrace.integrations.sqlalchemy.hooking import around
 from pooltrace.model.activities import CONNECT, HEALTH_CHECK
-from pooltrace.model.chores import Chore, begin_chore
-from pooltrace.model.connects import Connect, begin_connect
 from pooltrace.model.errors import type_name
-from pooltrace.model.leases import Lease, waiting_lease
-from pooltrace.model.pools import Limits, Pool, pools, register_once
-from pooltrace.model.sessions import Session, postponed, sessions
+from pooltrace.model.events import active
+from pooltrace.model.events.connects import Connect
+from pooltrace.model.events.leases import Lease, ask, waiting_lease
+from pooltrace.model.events.pool_queries import PoolQuery, begin_pool_query
+from pooltrace.model.events.sessions import Session
+from pooltrace.model.events.slots import SlotPool
+from pooltrace.model.reducer.leases import Limits
 from pooltrace.model.sites import call_site
-from pooltrace.model.slots import SlotPool
 from pooltrace.model.targets import Target
 
 _OFFICIAL = "opentelemetry.instrumentation.sqlalchemy.engine"
 
-_pools: dict[int, SlotPool] = pools  # type: ignore[assignment]  # Those under the id of a SQLAlchemy pool.
 _disposing: ContextVar[bool] = ContextVar("pooltrace_sqlalchemy_disposing", default=False)
+
+
+def _known_pool(owner: Any) -> SlotPool | None:
+    return active.tracker.pools.get(id(owner))  # type: ignore[return-value]
+
+
+def _add_pool(owner: Any, make: Callable[[Any], SlotPool]) -> SlotPool:
+    active.tracker.services.callers.ready()
+    return active.tracker.pool_table.add_once(owner, make)
 
 
 def _limits(owner: Any) -> Limits:
@@ -44,7 +60,12 @@ def _limits(owner: Any) -> Limits:
             return Limits(idle, 0, owner.size() or None, None, None)
         return Limits(idle, 0, owner.size(), owner.size() + owner._max_overflow, owner.timeout())
     size = 1 if isinstance(owner, StaticPool) else None
-    idle = _pools[id(owner)].unborrowed() if id(owner) in _pools else 0
+    pool = _known_pool(owner)
+    idle = (
+        sum(each.lease is None and not each.is_closed for each in active.tracker.sessions_of(pool))
+        if pool
+        else 0
+    )
     return Limits(idle, 0, 0 if isinstance(owner, NullPool) else size, size, None)
 
 
@@ -65,7 +86,14 @@ def _makes_own_connections(owner: Any) -> bool:
 def _new_pool(owner: Any, engine: Any) -> SlotPool:
     name = owner._orig_logging_name or getattr(engine, "logging_name", None)
     target = _target_of(owner, getattr(engine, "url", None))
-    pool = SlotPool(owner, name, target, _limits, tentative=not _makes_own_connections(owner))
+    pool = SlotPool(
+        active.tracker.pool_table,
+        owner,
+        name,
+        target,
+        _limits,
+        is_tentative=not _makes_own_connections(owner),
+    )
     pool.in_tasks = owner._dialect.is_async is True
     if _OFFICIAL in sys.modules:
         dialects.watch_statements(owner._dialect)
@@ -80,19 +108,23 @@ def _met_in_use(owner: Any) -> SlotPool:
         if frame.f_code.co_name == "raw_connection"
     )
     engine = next((frame.f_locals.get("self") for frame in callers), None)
-    return _new_pool(owner, engine if isinstance(engine, Engine) and engine.pool is owner else None)
+    if not (isinstance(engine, Engine) and engine.pool is owner):
+        return _new_pool(owner, None)
+    if isinstance(engine.url, URL):
+        urls.distrust(engine.url)
+    return _new_pool(owner, engine)
 
 
 def _engine_made(_begun: object, engine: Any, _result: Any, error: BaseException | None) -> None:
     owner = engine.pool if error is None else None
-    # A pool over the application's own function may prove to be a mere front, which takes no name.
-    if issubclass(type(owner), base.Pool) and id(owner) not in pools and _makes_own_connections(owner):
-        register_once(owner, lambda _: _new_pool(owner, engine))
+    # A pool over the application's own function may prove to borrow from another, and then takes no name.
+    if issubclass(type(owner), base.Pool) and not _known_pool(owner) and _makes_own_connections(owner):
+        _add_pool(owner, lambda _: _new_pool(owner, engine))
 
 
 def _begin_dispose(engine: Any) -> Any:
     _engine_made(None, engine, None, None)
-    return _pools.get(id(engine.pool)), engine.pool  # Kept alive, or its end would close ours.
+    return _known_pool(engine.pool), engine.pool  # Kept alive, or its end would close ours.
 
 
 def _end_dispose(begun: Any, engine: Any, _result: Any, _error: BaseException | None) -> None:
@@ -101,13 +133,10 @@ def _end_dispose(begun: Any, engine: Any, _result: Any, _error: BaseException | 
 
 
 def _begin_acquire(owner: Any) -> Lease | None:
-    pool = _pools.get(id(owner)) or register_once(owner, _met_in_use)
-    if pool.gives_way:
+    pool = _known_pool(owner) or _add_pool(owner, _met_in_use)
+    if pool.has_given_way:
         return None
-    lease = Lease(pool, call_site(3))
-    if pool.in_tasks:
-        note_task(lease)
-    return lease
+    return (ask_in_task if pool.in_tasks else ask)(pool, call_site(3))
 
 
 def _end_acquire(lease: Any, owner: Any, proxy: Any, error: BaseException | None) -> None:
@@ -117,16 +146,18 @@ def _end_acquire(lease: Any, owner: Any, proxy: Any, error: BaseException | None
             _acquire_failed(lease, pool, error)
             return
         connection, record = proxy.dbapi_connection, proxy._connection_record
-        session = sessions.get(id(getattr(connection, "_connection", None) if pool.in_tasks else connection))
+        session = active.tracker.sessions.get(
+            id(getattr(connection, "_connection", None) if pool.in_tasks else connection)
+        )
         if session is None or session.pool is not pool:
             session = _adopted(pool, owner, record)
         if session.lease is None:
-            lease.granted(session)
-            pool.lent[id(record)] = lease
+            session.lend(lease)
+            pool.lent[id(record)] = session
         else:
             pool.lend_again(lease, id(record), session, returns_too=proxy._counter == 1)
     except BaseException:
-        pool.waiting.discard(lease)  # A fault of ours must not leave a waiter on the gauge.
+        lease.withdraw()  # Not even an interrupt may leave a waiter on the gauge.
         raise
 
 
@@ -142,62 +173,57 @@ def _adopted(pool: SlotPool, owner: Any, record: Any) -> Session:
 
 
 def _watch_if_unhooked(owner: Any, record: Any) -> None:
-    if id(record) in sessions:
+    if id(record) in active.tracker.sessions:
         dialects.watch_everything(owner._dialect)
 
 
 def _acquire_failed(lease: Lease, pool: SlotPool, error: BaseException) -> None:
-    if pool.gives_way:
-        lease.stop_waiting()
+    if pool.has_given_way:
+        lease.withdraw()
         return
     pool.show()
     acquire_failed(lease, error, lambda error: "timeout" if isinstance(error, exc.TimeoutError) else "error")
 
 
 def _begin_release(_connection: Any, connection_record: Any, pool: Any, fairy: Any) -> Lease | None:
-    ours = _pools.get(id(pool))
+    ours = _known_pool(pool)
     if ours is None:
         return None
     if fairy is None:
         _proxy_collected(ours, connection_record)
         return None
-    lease = ours.take_back(id(connection_record))
-    if lease is not None:
-        return lease.begin_release(lease.session.state)
-    if connection_record is not None and not ours.gives_way:
-        _adopt_unborrowed(ours, connection_record.dbapi_connection)  # Borrowed before the agent came.
+    if (session := ours.take_back(id(connection_record))) is not None:
+        return session.begin_release(session.status)
+    if connection_record is not None and (
+        session := any_driver.hooked_session(connection_record.dbapi_connection)
+    ):
+        session.adopt(None if ours.has_given_way else ours)
     return None
-
-
-def _adopt_unborrowed(pool: Pool, connection: Any) -> Session | None:
-    """From now on, SQL on it is the pool's housekeeping."""
-    session = any_driver.hooked_session(connection)
-    if session is not None and session.pool is None and not session.is_closed:
-        session.move_to(pool)
-    return session
 
 
 def _proxy_collected(pool: SlotPool, record: Any) -> None:
     """Inside the garbage collector, or at exit. SQLAlchemy frees the slot, and drops an async connection."""
     if pool.is_still_shared(id(record)) or (record.fairy_ref and record.fairy_ref() is not None):
         return
-    if lease := pool.take_back(id(record)):
-        lease.abandon(slot_lost=False)
+    if session := pool.take_back(id(record)):
+        session.abandon(slot_is_lost=False)
         if pool.in_tasks:
-            postponed.append(lambda: lease.session.closed("other"))
-            sessions.pop(id(record), None)
+            session.closed("other", session.journal.add)
+            active.tracker.sessions.pop(id(record), None)
 
 
 def _detaching(proxy: Any) -> None:
-    pool, record = _pools.get(id(proxy._pool)), proxy._connection_record
-    if pool is not None and pool.detach(id(record)) and id(record) in sessions:
+    pool, record = _known_pool(proxy._pool), proxy._connection_record
+    if pool is not None and pool.detach(id(record)) and id(record) in active.tracker.sessions:
         any_driver.forget(record)
         any_driver.session_of(proxy, proxy.dbapi_connection, pool.target)
 
 
 def _begin_connect(record: Any) -> Connect | None:
-    pool = _pools.get(id(record._ConnectionRecord__pool))
-    return None if pool is None or pool.gives_way else begin_connect(pool.target, None, pool)
+    pool = _known_pool(record._ConnectionRecord__pool)
+    return (
+        None if pool is None or pool.has_given_way else active.tracker.begin_connect(pool.target, None, pool)
+    )
 
 
 def _end_connect(connect: Any, record: Any, _result: Any, error: BaseException | None) -> None:
@@ -208,31 +234,32 @@ def _end_connect(connect: Any, record: Any, _result: Any, error: BaseException |
         connect.pool.give_way()
 
 
-def _begin_set_up(_listeners: Any, args: tuple[Any, ...]) -> Chore | None:
+def _begin_set_up(_listeners: Any, args: tuple[Any, ...]) -> PoolQuery | None:
     """Over another pool, the `connect` event gets a connection that is already the application's."""
-    return begin_chore(any_driver.known_session(None, args[0]), CONNECT) if args else None
+    return begin_pool_query(any_driver.known_session(None, args[0]), CONNECT) if args else None
 
 
 def _begin_ping(_dialect: Any, dbapi_connection: Any) -> Any:
     lease = waiting_lease()
     if lease is None:  # Over another pool, the connection is the application's already.
-        return begin_chore(any_driver.hooked_session(dbapi_connection), HEALTH_CHECK)
-    return lease, lease.begin_check(), _adopt_unborrowed(lease.pool, dbapi_connection)
+        return begin_pool_query(any_driver.hooked_session(dbapi_connection), HEALTH_CHECK)
+    session = any_driver.hooked_session(dbapi_connection)
+    return begin_check(lease, session), session
 
 
 def _end_ping(begun: Any, _dialect: Any, is_alive: Any, error: BaseException | None) -> None:
     if error is None and not is_alive:
         error = exc.InvalidatePoolError()  # What the pool raises to itself next.
-    if isinstance(begun, Chore):
+    if isinstance(begun, PoolQuery):
         begun.end(type_name(error) if error else None)
     else:
-        begun[0].end_check(begun[1], begun[2], error)
+        end_check(begun[0], begun[1], error)
 
 
 def _discard(record: Any, reason: str) -> Lease | None:
-    pool = _pools.get(id(record._ConnectionRecord__pool))
+    pool = _known_pool(record._ConnectionRecord__pool)
     session = any_driver.known_session(record, record.dbapi_connection)
-    if session is None or pool is None or pool.gives_way:
+    if session is None or pool is None or pool.has_given_way:
         return None
     lease = pool.discard(id(record), session, reason)
     any_driver.forget(record)
@@ -242,7 +269,7 @@ def _discard(record: Any, reason: str) -> Lease | None:
 def _begin_invalidate(record: Any, e: Any, soft: bool) -> Lease | None:
     if soft or record.dbapi_connection is None:
         return None
-    if (lease := waiting_lease()) is not None and lease.failed_checks:
+    if (lease := waiting_lease()) is not None and lease.has_failed_check:
         return _discard(record, "unhealthy")
     return _discard(record, "broken" if isinstance(e, Exception) else "invalidated")
 
@@ -256,13 +283,14 @@ def _begin_close(record: Any, terminate: bool) -> Lease | None:
 
 
 def _official_imported(_module: str) -> None:
-    for pool in pools.copy().values():
-        owner: Any = pool._owner()
+    for pool in active.tracker.pools.copy().values():
+        owner: Any = pool.owner()
         if isinstance(pool, SlotPool) and owner is not None:
             dialects.watch_statements(owner._dialect)
 
 
 def install() -> None:
+    urls.install()
     around(Engine, "__init__", lambda _engine: True, _engine_made)
     around(Engine, "dispose", _begin_dispose, _end_dispose)
     for pool in (base.Pool, SingletonThreadPool):

@@ -20,5 +20,7 @@ class ApiHistograms:
         }
 
     def record(self, record: Record) -> None:
-        if (series := record[0].series) is not None:
-            self._instruments[series.metric.name].record(record[4], series.attributes, record[1].as_context())
+        if (series := record.template.series) is not None:
+            self._instruments[series.metric.name].record(
+                record.value, series.attributes, record.parent.as_context()
+            )

@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from pooltrace import faults
+from pooltrace.runtime import faults
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.records import Value

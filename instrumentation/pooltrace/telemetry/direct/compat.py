@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.version import __version__ as _release
 
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 
 RELEASE = tuple(int(part) for part in _release.split(".")[:2])
 _NEWEST_KNOWN_RELEASE = (1, 45)
@@ -32,6 +32,9 @@ PRIVATE_NAMES = {
     ),
     "a forked worker that uses the public API also reports its parent's histograms": (
         "_measurement_consumer", "_reader_storages", "_instrument_view_instrument_matches",
+    ),
+    "the series of closed pools count towards the SDK's limit": (
+        "_attributes_aggregation", "_attributes", "_lock",
     ),
     "it does not see the provider's metric readers": ("_metric_readers",),
     "it takes the reader's interval from OTEL_METRIC_EXPORT_INTERVAL": ("_export_interval_millis",),

@@ -15,7 +15,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
 from pooltrace.telemetry import clock, names
-from pooltrace.telemetry.records import Attributes, Parent, Record, Shape, Value
+from pooltrace.telemetry.records import Attributes, Parent, Record, SpanTemplate, Value
 
 _MAX_REMEMBERED = 1024
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
@@ -88,13 +88,13 @@ class SpanEncoder:
         parts: list[bytes] = []
         offset = clock.offset_ns
         new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q")
-        for (shape, parent, start, end, _, count, seconds), span_id in zip(records, new_ids, strict=True):
-            if not parent.sampled or end - start < shape.shortest:
+        for (template, parent, start, end, _, count, seconds), span_id in zip(records, new_ids, strict=True):
+            if not parent.sampled or end - start < template.shortest:
                 continue
-            template = shape.template
-            if template is None or template[0] is not self:
-                template = shape.template = self._template(shape, end)
-            _, fixed, counts, pack_seconds, slots = template
+            encoded = template.encoded
+            if encoded is None or encoded[0] is not self:
+                encoded = template.encoded = self._encode_template(template, end)
+            _, fixed, counts, pack_seconds, slots = encoded
             if count is not None:
                 fixed += counts[count]
             if seconds is not None:
@@ -108,16 +108,16 @@ class SpanEncoder:
             parts += (_headers[len(variable) + len(fixed)], variable, fixed)
         return b"".join(parts), len(parts) // 3
 
-    def _template(self, shape: Shape, end: float) -> tuple[Any, ...]:
+    def _encode_template(self, template: SpanTemplate, end: float) -> tuple[Any, ...]:
         span = Span(
-            name=shape.name,
-            kind=Span.SPAN_KIND_CLIENT if shape.phase in names.CLIENT_PHASES else Span.SPAN_KIND_INTERNAL,
-            status=Status(code=Status.STATUS_CODE_ERROR if shape.failed else Status.STATUS_CODE_UNSET),
+            name=template.name,
+            kind=Span.SPAN_KIND_CLIENT if template.phase in names.CLIENT_PHASES else Span.SPAN_KIND_INTERNAL,
+            status=Status(code=Status.STATUS_CODE_ERROR if template.failed else Status.STATUS_CODE_UNSET),
         )
-        for name, attributes in shape.events:  # Only shapes that are used once have events.
+        for name, attributes in template.events:  # Only templates that are used once have events.
             pairs = [_key_value(key, value) for key, value in _cut(attributes, self._event_limit)]
             span.events.add(name=name, time_unix_nano=clock.wall_ns(end), attributes=pairs)
-        for other in shape.links:
+        for other in template.links:
             span.links.add(
                 trace_id=other.trace_id.to_bytes(16, "big"),
                 span_id=(other.own_id or other.span_id).to_bytes(8, "big"),
@@ -125,15 +125,15 @@ class SpanEncoder:
             )
         fixed = span.SerializeToString() + b"".join(
             (_attribute if key == names.QUERY_TEXT else _common_attribute)(key, value)
-            for key, value in _cut(shape.attributes, self._value_limit)
+            for key, value in _cut(template.attributes, self._value_limit)
         )
         # A double is the last eight bytes of its attribute.
-        prefixes = [_common_attribute(key, 1.0)[:-8] for key in shape.seconds_keys]
+        prefixes = [_common_attribute(key, 1.0)[:-8] for key in template.seconds_keys]
         layout = struct.Struct("<" + "".join(f"{len(prefix)}sd" for prefix in prefixes))
         return (
             self,
             fixed,
-            _counts_under(shape.count_key),
+            _counts_under(template.number_key),
             layout.pack,
             [slot for prefix in prefixes for slot in (prefix, 0.0)],
         )

@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.sdk.metrics import Exemplar
 from opentelemetry.sdk.metrics import export as sdk
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
 from pooltrace.telemetry import names
 from pooltrace.telemetry.buckets import Buckets
 from pooltrace.telemetry.catalogue import Metric
@@ -73,8 +73,14 @@ class _ReaderView:
             min=buckets.low,
             max=buckets.high,
             exemplars=[
-                Exemplar({}, value, wall_ns(end), parent.own_id or parent.span_id, parent.trace_id)
-                for _, (_, parent, _, end, value, _, _) in sorted(buckets.examples.items())
+                Exemplar(
+                    {},
+                    each.value,
+                    wall_ns(each.end),
+                    each.parent.own_id or each.parent.span_id,
+                    each.parent.trace_id,
+                )
+                for _, each in sorted(buckets.examples.items())
                 if exemplars
             ],
         )
@@ -93,9 +99,15 @@ class DirectHistograms:
 
     def collect(self, reader: Any, upstream: Upstream) -> list[sdk.Metric]:
         with upstream.settled():
-            for key, series in upstream.series.snapshot().items():
+            upstream.series.count_values()
+            known = upstream.series.snapshot()
+            for key, series in known.items():
                 if any(series.uncollected.counts):
                     for view in list(self._views.values()):
                         view.take(key, series)
                     series.uncollected.clear()
-            return self._views[reader].collect(self._exemplars, upstream.sources.ended_pools())
+            view = self._views[reader]
+            view.by_series = {
+                key: each for key, each in view.by_series.items() if each.changed or key in known
+            }
+            return view.collect(self._exemplars, upstream.sources.ended_pools())

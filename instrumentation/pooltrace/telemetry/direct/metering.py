@@ -130,3 +130,16 @@ def forget_inherited_measurements(provider: Any) -> bool:
     except UnsupportedSetup:
         return False
     return True
+
+
+def forget_pools(provider: Any, pool_names: set[str]) -> None:
+    """The SDK keeps every series for ever, and past its limit would put those of new pools all into one."""
+    with suppress(UnsupportedSetup):
+        for storage in _storages(provider).values() if isinstance(provider, metrics.MeterProvider) else ():
+            for instrument, matches in list(private(storage, "_instrument_view_instrument_matches").items()):
+                for match in matches if instrument.instrumentation_scope.name == names.SCOPE else ():
+                    with private(match, "_lock"):
+                        by_attributes = private(match, "_attributes_aggregation")
+                        for key, aggregation in list(by_attributes.items()):
+                            if (private(aggregation, "_attributes") or {}).get(names.POOL_NAME) in pool_names:
+                                del by_attributes[key]

@@ -9,12 +9,12 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind
 
-from pooltrace import __version__
 from pooltrace.telemetry import clock, names
 from pooltrace.telemetry.direct.compat import UnsupportedSetup
 from pooltrace.telemetry.direct.encoding import SpanEncoder
 from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
-from pooltrace.telemetry.records import Parent, Shape
+from pooltrace.telemetry.records import Parent, Record, SpanTemplate
+from pooltrace.version import __version__
 
 _TRACE_ID, _PARENT_ID, _SPAN_ID = 2**100 + 1, 2, 3
 
@@ -22,17 +22,21 @@ _TRACE_ID, _PARENT_ID, _SPAN_ID = 2**100 + 1, 2, 3
 @cache
 def prove_encoding() -> None:
     resource = Resource({"service.name": "proof"})
-    shape = Shape("execute", None, {"text": "é"}, name="proof", count_key="count", seconds_keys=("seconds",))
+    template = SpanTemplate(
+        "execute", None, {"text": "é"}, name="proof", number_key="count", seconds_keys=("seconds",)
+    )
     place = Parent(_TRACE_ID, _PARENT_ID, True)
     place.own_id = _SPAN_ID
-    encoded = EncodedSpans(*SpanEncoder(None, None).encode([(shape, place, 1.0, 2.0, 1.0, 7, (0.5,))]))
+    encoded = EncodedSpans(
+        *SpanEncoder(None, None).encode([Record(template, place, 1.0, 2.0, 1.0, 7, (0.5,))])
+    )
     ours = ExportTraceServiceRequest.FromString(RequestWriter(resource).request(encoded))
     span = ReadableSpan(
         "proof",
         SpanContext(_TRACE_ID, _SPAN_ID, False),
         SpanContext(_TRACE_ID, _PARENT_ID, False),
         resource,
-        {**shape.attributes, "count": 7, "seconds": 0.5},
+        {**template.attributes, "count": 7, "seconds": 0.5},
         kind=SpanKind.CLIENT,
         start_time=clock.wall_ns(1.0),
         end_time=clock.wall_ns(2.0),

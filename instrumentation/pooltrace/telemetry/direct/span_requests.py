@@ -9,9 +9,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import INVALID_SPAN_CONTEXT
 
-from pooltrace import __version__
 from pooltrace.telemetry import names
 from pooltrace.telemetry.direct.encoding import varint
+from pooltrace.version import __version__
 
 _RESOURCE_SPANS, _SCOPE_SPANS = b"\x0a", b"\x12"
 _MOST_FOR_TAGS_AND_LENGTHS = 12

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
+from pooltrace.runtime.worker import Worker
 from pooltrace.telemetry.delivery import Deliveries, Delivery
 from pooltrace.telemetry.direct.encoding import SpanEncoder
 from pooltrace.telemetry.direct.exporters import endpoint_of
@@ -15,7 +16,6 @@ from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
 from pooltrace.telemetry.direct.tracing import TracingSetup
 from pooltrace.telemetry.otlp.sender import Sender
 from pooltrace.telemetry.records import Record
-from pooltrace.worker import Worker
 
 MAX_BUFFER_BYTES = 16 << 20
 _SEND_EARLY_BYTES = 2 << 20

@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
 from pooltrace.telemetry import names
 from pooltrace.telemetry.forks.slots import Note
 

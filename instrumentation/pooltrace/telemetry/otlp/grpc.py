@@ -15,8 +15,8 @@ from typing import Any
 import grpc  # type: ignore[import-untyped]
 from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
 
-from pooltrace.faults import guarded
-from pooltrace.realtime import time
+from pooltrace.runtime.faults import guarded
+from pooltrace.runtime.realtime import time
 from pooltrace.telemetry.otlp.endpoint import Outcome, Reply
 
 _START_UP_SECONDS = 60.0

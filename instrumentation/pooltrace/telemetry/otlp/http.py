@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import urllib3
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
 from pooltrace.telemetry.otlp.connections import guard_connections
 from pooltrace.telemetry.otlp.endpoint import Outcome, Reply
 

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from pooltrace.realtime import time
+from pooltrace.runtime.realtime import time
 from pooltrace.telemetry.delivery import Delivery
 from pooltrace.telemetry.otlp.endpoint import Endpoint, Outcome, Reply
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 from pooltrace.telemetry.standalone.environment import Signal
 
 READER_PACKAGE = "opentelemetry.configuration.file"

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from opentelemetry.sdk import metrics, trace
 
 from pooltrace import settings
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 
 Signal = Literal["traces", "metrics"]
 

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any, get_args
 
-from pooltrace.faults import warn_once
+from pooltrace.runtime.faults import warn_once
 from pooltrace.telemetry.standalone import environment
 from pooltrace.telemetry.standalone.config_file import READER_PACKAGE
 from pooltrace.telemetry.standalone.environment import Signal

@@ -1,0 +1,105 @@
+"""Keeps the spans of each pool's slowest requests, without keeping everyone else's."""
+
+from typing import Any
+
+from pooltrace.diagnosis.recording.saved import KEPT
+from pooltrace.diagnosis.recording.timeline import place_of
+from pooltrace.diagnosis.report_format import Request, Span
+from pooltrace.telemetry import names
+from pooltrace.telemetry.clock import wall_ns
+from pooltrace.telemetry.records import Record
+
+# Alone in a trace, these are a pool filling itself, or a task that no span ties to its later work.
+_NO_REQUEST = ("connect", "queue")
+_MOST_SPANS = 40
+_MOST_FOLLOWED = 1000
+
+
+class _Request:
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.omitted = 0
+
+    def add(self, records: list[Record]) -> None:
+        self.records += records
+        if (excess := len(self.records) - _MOST_SPANS) > 0:
+            self.records.sort(key=lambda record: record.start - record.end)
+            del self.records[_MOST_SPANS:]
+            self.omitted += excess
+        self.start = min([record.start for record in self.records])
+        self.seconds = max([record.end for record in self.records]) - self.start
+        self.failed = any(record.template.failed for record in self.records)
+
+    @property
+    def stats(self) -> Any:
+        """Of a request that used several pools, the one that took longest."""
+        return max(self.records, key=lambda record: record.end - record.start)[0].source
+
+
+class WorstRequests:
+    def __init__(self) -> None:
+        self._followed: dict[int, _Request] = {}
+        self._were_running: set[int] = set()
+        self._kept: dict[int, _Request] = {}
+
+    def add(self, records: list[Record], suspects: set[int], running: set[int]) -> bool:
+        """Follows the traces that are still running, and `suspects`. Says whether the worst have changed."""
+        running = set(list(running)[:_MOST_FOLLOWED])
+        wanted = (suspects | running | self._were_running | self._kept.keys()) - {0}
+        news: dict[int, list[Record]] = {}
+        for record in [record for record in records if record.parent.trace_id in wanted]:
+            news.setdefault(record.parent.trace_id, []).append(record)
+        before = set(self._kept)
+        for trace_id, own in news.items():
+            request = self._followed.get(trace_id) or self._kept.get(trace_id) or _Request()
+            request.add(own)
+            self._followed[trace_id] = request
+        self._choose()
+        self._followed = {key: request for key, request in self._followed.items() if key in running}
+        self._were_running = running
+        return before != self._kept.keys() or not before.isdisjoint(news)
+
+    def _choose(self) -> None:
+        candidates = sorted((self._kept | self._followed).items(), key=lambda item: -item[1].seconds)
+        taken: dict[tuple[Any, bool], int] = {}
+        self._kept = {}
+        for trace_id, request in candidates:
+            if not request.failed and all(record.template.phase in _NO_REQUEST for record in request.records):
+                continue
+            kind = request.stats, request.failed
+            taken[kind] = taken.get(kind, 0) + 1
+            if taken[kind] <= KEPT[request.failed]:
+                self._kept[trace_id] = request
+
+    def saved(self, stats: Any) -> list[Request]:
+        return [
+            {
+                "trace_id": f"{trace_id:032x}",
+                "start": wall_ns(request.start) / 1e9,
+                "seconds": request.seconds,
+                "failed": request.failed,
+                "omitted_spans": request.omitted,
+                "spans": sorted(
+                    (_span(record, request.start) for record in request.records),
+                    key=lambda span: (span["start"], -span["seconds"]),
+                ),
+            }
+            for trace_id, request in self._kept.items()
+            if request.stats is stats
+        ]
+
+
+def _span(record: Record, origin: float) -> Span:
+    template, start = record.template, record.start
+    attributes = template.attributes
+    span = Span(name=template.name, phase=template.phase, start=0.0, seconds=0.0)
+    if error := attributes.get(names.ERROR_TYPE):
+        span["error"] = str(error)
+    if reason := attributes.get(names.ACQUIRE_FAILURE) or attributes.get(names.LEASE_LEAK):
+        span["reason"] = str(reason)
+    if template.phase == "lease" and record.seconds:
+        held, database, *_ = record.seconds
+        start = record.end - held  # As a trace's root, its span also covers the acquire.
+        span["site"], span["idle_seconds"] = place_of(attributes), round(held - database, 6)
+    span["start"], span["seconds"] = round(start - origin, 6), round(record.end - start, 6)
+    return span

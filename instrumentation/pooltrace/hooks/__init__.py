@@ -1,1 +1,0 @@
-"""Only `pool_workers` still imports from here."""

@@ -1,3 +1,0 @@
-from pooltrace.patching import before, patch
-
-__all__ = ["before", "patch"]

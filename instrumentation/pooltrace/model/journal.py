@@ -1,0 +1,136 @@
+"""The list of events that hooks append to, and the lock under which it is reduced.
+
+A hook runs just after a round trip, when the processor's caches are cold and every step is dear. So it
+only appends. Callers then apply the events in batches, with warm caches and one writer at a time.
+"""
+
+import operator
+from _thread import RLock
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice, starmap
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from pooltrace.model.totals import Timer
+from pooltrace.runtime.faults import guarded, swallow
+from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.route import Route
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVarTuple, Unpack
+
+    Arguments = TypeVarTuple("Arguments")
+
+# Small enough that no request is held up for long, and large enough to warm the caches.
+BATCH = 600
+_BACKLOG = 100 * BATCH  # Past this, callers wait for their turn to reduce.
+_LOCK_WAIT = 2.0
+
+_call = getattr(operator, "call", lambda function, *arguments: function(*arguments))  # From Python 3.11.
+
+_Result = TypeVar("_Result")
+
+
+class Append(Protocol):
+    """An event is a function of the reducer, followed by its arguments."""
+
+    def __call__(
+        self, event: "tuple[Callable[[Unpack[Arguments]], object], Unpack[Arguments]]", /
+    ) -> None: ...
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.events: deque[Any] = deque()
+        self.route = Route()
+        # Safe anywhere, even inside the garbage collector.
+        self.add: Append = self.events.append
+        # For an event that can finish a span. Its first argument is the caller's `Timer`.
+        self.add_last: Append = self.add
+        self._is_paused = False
+        # The interpreter's own lock, which gevent does not replace. Nothing that holds it waits for I/O.
+        self._lock = RLock()
+        self._is_busy = False  # A finaliser or a signal handler may interrupt the lock's holder.
+
+    def pause(self) -> None:
+        """Events wait for the next route."""
+        self._is_paused, self.add_last = True, self.add
+
+    def use(self, route: Route) -> None:
+        """What the former route has finished is handed on first."""
+        with self.settled():
+            calls = self.route.take_calls()
+            self.route, self._is_paused = route, False
+            self.add_last = self._apply_at_once if route.needs_caller else self.add
+        self._make(calls)
+
+    def reduce_batch(self) -> None:
+        """For a caller who finds more than `BATCH` events. If another thread is at it, this one goes on."""
+        self._locked(self._apply, _LOCK_WAIT if len(self.events) > _BACKLOG else 0)
+
+    def reduce(self) -> None:
+        """Apply every event so far, and hand on all that they have finished."""
+        self._make(self._locked(self._apply_for_caller, _LOCK_WAIT) or ())
+
+    @contextmanager
+    def settled(self) -> Iterator[None]:
+        """Every event so far has been applied, and inside the block no other is."""
+        is_locked = self._lock.acquire(timeout=_LOCK_WAIT)
+        was_busy = self._is_busy
+        try:
+            if is_locked:
+                self._locked(self._apply, 0)
+                self._is_busy = True
+            yield
+        finally:
+            if is_locked:
+                self._is_busy = was_busy
+                self._lock.release()
+
+    def _locked(self, work: Callable[[], _Result], timeout: float) -> _Result | None:
+        """None where this is not the time: the events then wait for whoever comes next."""
+        if not self._lock.acquire(timeout=timeout):
+            return None
+        was_busy = self._is_busy
+        try:
+            self._is_busy = True
+            return None if was_busy or self._is_paused else work()
+        finally:
+            self._is_busy = was_busy
+            self._lock.release()
+
+    def _apply(self) -> None:
+        """Events are taken one by one, so that an interrupt loses none of those behind it."""
+        events = iter(self.events.popleft, None)
+        for left in range(len(self.events), -1, -2 * BATCH):
+            batch = starmap(_call, islice(events, min(left, 2 * BATCH)))
+            while True:
+                try:
+                    deque(batch, maxlen=0)
+                    break
+                except Exception:
+                    swallow()
+            self.route.deliver()
+
+    def _apply_for_caller(self, *events: Any) -> list[Callable[[], object]]:
+        self.events.extend(events)
+        self._apply()
+        return self.route.take_calls()
+
+    def _apply_at_once(self, event: Any) -> None:
+        """The application's processors must run on their caller's thread, and not under our lock."""
+        start = now()
+        calls = self._locked(partial(self._apply_for_caller, event), _LOCK_WAIT)
+        if calls is None:
+            self.add(event)
+        elif calls:
+            self._make(calls)
+            timer: Timer = event[1]
+            self.add((timer.excuse, now() - start))
+
+    @staticmethod
+    def _make(calls: Iterable[Callable[[], object]]) -> None:
+        for call in calls:
+            guarded(call)

@@ -1,0 +1,317 @@
+"""Who waits for a pool and who holds it: the acquire, lease and release spans."""
+
+from collections import deque
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from opentelemetry.context import Context
+
+from pooltrace import settings
+from pooltrace.model.activities import (
+    HEALTH_CHECK,
+    IDLE,
+    IDLE_HELD,
+    IDLE_IN_TRANSACTION,
+    POOL_WAIT,
+    RELEASE,
+    STATUSES,
+    UNCOUNTED,
+)
+from pooltrace.model.errors import Failure
+from pooltrace.model.journal import Journal
+from pooltrace.model.notices import Notices, place_of
+from pooltrace.model.reducer.sessions import SessionState
+from pooltrace.model.sites import Site
+from pooltrace.model.totals import Timer, Totals
+from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry.records import Parent, SpanTemplate, Value
+
+SLOW_CHECK = 0.01
+# Every acquire is pending for an instant; only one that took this long counts towards the peak.
+_REAL_WAIT = 0.001
+_MAX_TEMPLATES = 1024
+_MAX_LOST = 1024
+_NO_CHANNELS: frozenset[str] = frozenset()
+
+# A lease's seconds, in the order of these attributes. The first is the sum of the others.
+HeldSeconds = tuple[float, float, float, float]
+_HELD_SECONDS = (
+    names.LEASE_HELD,
+    names.LEASE_DATABASE,
+    names.LEASE_IDLE_IN_TRANSACTION,
+    names.LEASE_IDLE_HELD,
+)
+
+
+class Limits(NamedTuple):
+    """All that is read from the library's pool. None means unbounded."""
+
+    idle: int
+    min_idle: int
+    max_idle: int | None
+    max_size: int | None
+    timeout: float | None
+
+
+class PoolState:
+    def __init__(
+        self,
+        journal: Journal,
+        notices: Notices,
+        name: str,
+        totals: Totals,
+        limits: Callable[[], Limits | None],
+    ) -> None:
+        self.journal = journal
+        self.notices = notices
+        self.name = name
+        self.totals = totals
+        self.limits = limits  # None once the pool has closed.
+        self.is_closed = False
+        self.waiting: set[LeaseState] = set()
+        self.leases: dict[LeaseState, None] = {}  # Oldest first.
+        self.releasing: set[LeaseState] = set()
+        self.lost: deque[LeaseState] = deque(maxlen=_MAX_LOST)  # Gone, and their slots with them.
+        self.connecting: set[Timer] = set()
+        self.last_connect_failure: Failure | None = None  # Cleared by the next success.
+
+        self.attributes = {names.POOL_NAME: name}
+        shortest, wait_time = settings.current.min_span_duration, totals.series(catalogue.WAIT_TIME)
+        self.acquire_template = SpanTemplate("acquire", totals, self.attributes, wait_time, shortest=shortest)
+        self.release_template = SpanTemplate("release", totals, self.attributes, shortest=shortest)
+        self.lease_templates: dict[Site | None, SpanTemplate] = {}
+
+    @property
+    def is_done(self) -> bool:
+        """A closed pool's gauges go on until its last borrower has left."""
+        return self.is_closed and not (self.leases or self.waiting or self.releasing)
+
+    def lease_template(self, site: Site | None) -> SpanTemplate:
+        if site not in self.lease_templates:
+            if len(self.lease_templates) >= _MAX_TEMPLATES:
+                self.lease_templates.clear()
+            self.lease_templates[site] = SpanTemplate(
+                "lease",
+                self.totals,
+                {**self.attributes, **(site.attributes if site else {})},
+                self.totals.series(catalogue.USE_TIME),
+                number_key=names.BACKEND_ID,
+                seconds_keys=_HELD_SECONDS,
+            )
+        return self.lease_templates[site]
+
+    def slot_found(self, session: SessionState) -> None:
+        """A connection whose slot was lost has been returned after all."""
+        for lease in [each for each in self.lost if each.session is session]:
+            self.lost.remove(lease)
+
+
+class LeaseState(Timer):
+    """One borrow. It times the wait and the release; in between, the connection's own timer runs.
+
+    A hook makes it empty, and its first event fills it in.
+    """
+
+    # Defaults stand here, so that the usual borrow does not pay to set them.
+    children: tuple[tuple[SpanTemplate, float, float, int | None], ...] = ()
+    failed_checks = 0
+    is_overdue = False
+    has_ended_span = False  # An overdue lease's span is not kept back until it returns.
+    starts_trace = False
+    left_session_state = False
+    release_marks: dict[str, Value] | None = None
+
+    pool: PoolState
+    site: Site | None
+    thread: str | None
+    task: str | None
+    start: float
+    context: Context | None
+    parent: Parent  # Of the acquire and the release.
+    place: Parent  # Of the lease's own span.
+    session: SessionState
+    granted_at: float
+    seconds_before: list[float]  # The session's, when it was granted.
+    held: HeldSeconds  # Once it is no longer held.
+    released_at: float
+
+    def asked(
+        self,
+        pool: PoolState,
+        context: Context,
+        site: Site | None,
+        thread: str | None,
+        task: str | None,
+        start: float,
+    ) -> None:
+        self.pool = pool
+        self.site = site
+        self.thread = thread
+        self.task = task
+        self.seconds = pool.totals.seconds
+        self.activity = POOL_WAIT
+        self.start = self.since = start
+        self.context = context
+        self.parent = pool.journal.route.parent(context)
+        pool.waiting.add(self)
+
+    def checked(self, error_type: str | None, has_failed: bool, end: float) -> None:
+        """The end of a health check inside the acquire, which began with a `switch`."""
+        start = self.since if self.activity == HEALTH_CHECK else end
+        self.switch(POOL_WAIT, end)
+        if has_failed:
+            self.failed_checks += 1
+            self.pool.totals.count(catalogue.VALIDATION_FAILURES)
+        if error_type or end - start >= SLOW_CHECK:
+            attributes = self.pool.attributes | ({names.ERROR_TYPE: error_type} if error_type else {})
+            self.add_child(SpanTemplate("health_check", self.pool.totals, attributes), start, end, None)
+
+    def add_child(self, template: SpanTemplate, start: float, end: float, backend_id: int | None) -> None:
+        # Only when the acquire ends is it known which trace they belong to.
+        self.children += ((template, start, end, backend_id),)
+
+    def stop_waiting(self, moment: float) -> None:
+        pool = self.pool
+        if moment - self.start > _REAL_WAIT and len(pool.waiting) > pool.totals.pending_peak:
+            pool.totals.pending_peak = len(pool.waiting)
+        pool.waiting.discard(self)
+        self.switch(UNCOUNTED, moment)
+
+    def withdrawn(self, moment: float) -> None:
+        if not hasattr(self, "pool"):  # It was interrupted before its first event.
+            return
+        if self in self.pool.waiting:
+            self.stop_waiting(moment)
+        elif self in self.pool.releasing:
+            self.ended(moment)
+
+    def granted(self, session: SessionState, moment: float) -> None:
+        self.stop_waiting(moment)
+        pool, parent = self.pool, self.parent
+        self.session = session
+        self.granted_at = moment
+        self.place = parent
+        if parent.trace_id:
+            session.root = None
+        else:
+            self.starts_trace = True
+            self.place = pool.journal.route.reserve(pool.lease_template(self.site), parent, self.start)
+            parent = self.parent = session.root = self.place.inside()
+        session.context = self.context
+        session.parent = parent
+        session.is_borrowed = True
+        session.calls = 0  # An interrupt may have kept a call's last event from being added.
+        session.channels = _NO_CHANNELS
+        self.context = session.last_run = session.session_state_since = None
+        session.activity = session.resting = IDLE_HELD
+        session.since = moment  # Until now it was nobody's, and that time is not counted.
+        self.seconds_before = session.seconds.copy()
+        pool.leases[self] = None
+        if len(pool.leases) > pool.totals.used_peak:
+            pool.totals.used_peak = len(pool.leases)
+        self.report_acquire(pool.acquire_template, parent, moment)
+
+    def shared(self, holder: "LeaseState", moment: float) -> None:
+        """It was given a connection that has a lease already."""
+        self.stop_waiting(moment)
+        parent = self.parent if self.parent.trace_id else holder.parent
+        self.report_acquire(self.pool.acquire_template, parent, moment)
+
+    def report_acquire(
+        self, template: SpanTemplate, parent: Parent, end: float, number: int | None = None
+    ) -> None:
+        route = self.pool.journal.route
+        if self.children:
+            template = template.variant({}, shortest=0.0) if template.shortest > 0 else template
+            parent = route.reserve(template, parent, self.start)
+            for child, start, child_end, backend_id in self.children:
+                route.emit(child, parent.inside(), start, child_end, child_end - start, backend_id)
+        route.emit(template, parent, self.start, end, end - self.start, number)
+
+    def excuse(self, spent: float) -> None:
+        if self in self.pool.leases:
+            self.session.excuse(spent)
+        else:
+            super().excuse(spent)
+
+    def held_until(self, moment: float) -> HeldSeconds:
+        """Of a lease that goes on."""
+        seconds = self.session.seconds.copy()
+        self.session.add_unfinished(seconds, moment)
+        return self._held(moment, seconds)
+
+    def _held(self, moment: float, seconds: list[float]) -> HeldSeconds:
+        before = self.seconds_before
+        in_transaction = seconds[IDLE_IN_TRANSACTION] - before[IDLE_IN_TRANSACTION]
+        outside = seconds[IDLE_HELD] - before[IDLE_HELD]
+        held = moment - self.granted_at - (seconds[UNCOUNTED] - before[UNCOUNTED])
+        database = held - in_transaction - outside
+        return held, database if database > 1e-9 else 0.0, in_transaction, outside
+
+    def let_go(self, moment: float) -> None:
+        session = self.session
+        self.pool.leases.pop(self, None)
+        session.is_borrowed = False
+        session.results.clear()
+        session.context = session.transaction_since = session.root = None
+        session.resting = UNCOUNTED
+        session.switch(UNCOUNTED, moment)
+        self.released_at = moment
+        self.held = self._held(moment, session.seconds)
+        if session.session_state_since is not None:
+            self.left_session_state = True
+
+    def release_began(self, status: int, moment: float) -> None:
+        self.let_go(moment)
+        self.activity, self.since = RELEASE, moment
+        self.pool.releasing.add(self)
+        if status != IDLE:
+            self.pool.totals.count(catalogue.DIRTY_RETURNS, STATUSES[status])
+            self.release_marks = {names.RELEASE_DIRTY: STATUSES[status]}
+            self.session.status = IDLE  # The pool will see to that, or discard it.
+
+    def release_ended(self, error_type: str | None, end: float) -> None:
+        """By now another caller may have the connection, so this leaves it alone."""
+        pool, template = self.pool, self.pool.release_template
+        self.ended(end)
+        if self.release_marks or error_type or self.is_overdue:
+            marks = dict(self.release_marks or {})
+            if error_type:
+                marks[names.ERROR_TYPE] = error_type
+            if self.is_overdue:
+                marks |= {names.LEASE_LEAK: "returned", names.LEASE_HELD: self.held[0]}
+            template = template.variant(marks, shortest=0.0)
+        pool.journal.route.emit(template, self.parent, self.released_at, end, 0.0)
+
+    def ended(self, end: float) -> None:
+        """The lease's span waits until now, so that exporting it does not hold the connection."""
+        self.pool.releasing.discard(self)
+        self.switch(UNCOUNTED, end)
+        if not self.has_ended_span:
+            self.report(self.released_at, self.held)
+            return
+        self.place = self.parent  # Only the measurement is left.
+        self.report(self.released_at, self.held, "returned", shortest=inf)
+        if self.is_overdue:
+            self.warn("returned", f"was overdue, and came back after {self.held[0]:.1f} s")
+
+    def report(self, end: float, held: HeldSeconds, leak: str | None = None, **changes: object) -> None:
+        pool = self.pool
+        template = pool.lease_templates.get(self.site) or pool.lease_template(self.site)
+        if leak or self.left_session_state:
+            marks: dict[str, Value] = {names.LEASE_LEAK: leak} if leak else {}
+            if self.left_session_state:
+                marks[names.LEASE_SESSION_STATE] = True
+            template = template.variant(marks, **changes)
+        start = self.start if self.starts_trace else self.granted_at
+        pool.journal.route.emit(
+            template, self.place, start, end, end - self.granted_at, self.session.backend_id, held
+        )
+
+    def warn(self, kind: str, what: str) -> None:
+        place = place_of(self.site)
+        self.pool.notices.post(
+            (self.pool.totals, kind, place),
+            f"a connection of pool {self.pool.name!r}, borrowed at {place}, {what}",
+        )

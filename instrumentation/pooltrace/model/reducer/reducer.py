@@ -1,0 +1,76 @@
+"""The root of the reducer's state, and what has to be done to it although nobody calls."""
+
+from collections.abc import Callable
+
+from pooltrace.model.journal import Journal
+from pooltrace.model.notices import Notices
+from pooltrace.model.reducer import leaks
+from pooltrace.model.reducer.readings import readings_of
+from pooltrace.model.reducer.stats import StatsTable
+from pooltrace.model.totals import SeriesFor
+from pooltrace.telemetry.catalogue import Metric
+from pooltrace.telemetry.clock import now
+from pooltrace.telemetry.records import Reading
+from pooltrace.telemetry.route import Route
+
+_SHORTEST_PEAK_WINDOW = 60.0
+
+
+class Reducer:
+    def __init__(self, series_for: SeriesFor, forget_series: Callable[[str, bool], None]) -> None:
+        self.journal = Journal()
+        self.stats = StatsTable(series_for, forget_series)
+        self.notices = Notices()
+
+    def use(self, route: Route) -> None:
+        self.journal.use(route)
+        with self.journal.settled():
+            for stats in self.stats.all():
+                for session in stats.sessions:
+                    session.context = None  # Its parent was worked out for the former sampler.
+
+    def forget_pools_and_sessions(self) -> None:
+        """Their totals stay."""
+        with self.journal.settled():
+            for stats in self.stats.all():
+                stats.retire_all(now())
+
+    def maintain(self, collection_interval: float) -> None:
+        """Finds overdue leases, and lets old peaks pass."""
+        window = max(_SHORTEST_PEAK_WINDOW, 1.1 * collection_interval)
+        with self.journal.settled():
+            moment = now()
+            for stats in self.stats.all():
+                for pool in stats.pools:
+                    leaks.find_overdue(pool, moment)
+                if stats.pools:
+                    stats.slide_peaks(moment, window)
+        self.journal.reduce()
+        self.notices.write()
+
+    def end_open_spans(self) -> None:
+        """The process is about to end."""
+        with self.journal.settled():
+            for stats in self.stats.all():
+                for pool in stats.pools:
+                    leaks.held_at_exit(pool, now())
+        self.journal.reduce()
+        self.notices.write()
+
+    def read(self, metric: Metric) -> list[Reading]:
+        """For a metric reader, which exports what it is given."""
+        readings: list[Reading] = []
+        with self.journal.settled():
+            for stats in self.stats.all():
+                readings += [
+                    ({**stats.attributes, **more}, value) for more, value in readings_of(stats, metric)
+                ]
+                stats.exported_at = now()
+        return readings
+
+    def ended_pools(self) -> set[str]:
+        with self.journal.settled():
+            everything = self.stats.all()
+            return {each.name for each in everything} - {
+                each.name for each in everything if not each.has_ended
+            }

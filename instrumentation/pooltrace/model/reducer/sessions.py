@@ -1,0 +1,297 @@
+"""One physical connection's time, transaction and statements."""
+
+from opentelemetry.context import Context
+
+from pooltrace.model.activities import (
+    ABORTED,
+    BROKEN,
+    IDLE,
+    IDLE_HELD,
+    IDLE_IN_TRANSACTION,
+    READ,
+    UNCOUNTED,
+    no_seconds,
+)
+from pooltrace.model.errors import Failure
+from pooltrace.model.journal import Journal
+from pooltrace.model.statements import Statement
+from pooltrace.model.targets import Target
+from pooltrace.model.totals import Timer
+from pooltrace.sql.describe import Effect
+from pooltrace.telemetry.records import Parent, SpanTemplate
+
+_NO_PARENT = Parent(0, 0, False)
+_NO_CONTEXT = Context()
+_MAX_RESULTS = 64
+_PREPARED = 0  # A key of `results` that is no cursor's id.
+_LONGEST_PAUSE = 0.01  # Between a preparation and the execution that includes it.
+
+
+class Execution:
+    """One run of a statement. The hook fills in all but `place`."""
+
+    __slots__ = ("context", "place", "start", "statement")
+    statement: Statement
+    context: Context
+    start: float
+    place: Parent  # Of its span, once that has ended.
+
+
+class RowCounter:
+    """A result's fetches after the first. An event for each row would cost more than the row.
+
+    The hook writes it, and a reader of the metrics may look at it in between.
+    """
+
+    __slots__ = ("end", "entered", "fetching")
+    entered: float  # When the latest fetch began. While it runs, this is later than `end`.
+    end: float
+    fetching: float  # Seconds inside these fetches.
+
+
+class _Read:
+    """A result that is being fetched."""
+
+    __slots__ = ("context", "counted", "first_fetch", "run", "start")
+    run: Execution
+    context: Context
+    start: float
+    first_fetch: float  # Its length.
+    counted: float  # The part of its counter's time that is in the session's seconds.
+
+
+class SessionState(Timer):
+    __slots__ = (
+        *("backend_id", "blocked_by", "calls", "channels", "context", "is_borrowed", "journal"),
+        *(
+            "fetches",
+            "last_run",
+            "parent",
+            "reads",
+            "resting",
+            "results",
+            "root",
+            "session_state_since",
+            "status",
+        ),
+        *("target", "transaction_since"),
+    )
+
+    def __init__(self, journal: Journal, target: Target, backend_id: int | None, moment: float) -> None:
+        self.journal = journal
+        self.target = target
+        self.backend_id = backend_id
+        self.seconds = no_seconds()
+        self.since = moment
+        self.activity = self.resting = UNCOUNTED  # `resting` is what it goes back to after a fetch.
+        self.calls = 0  # Above one where threads share the connection, or a driver calls itself.
+        self.status = IDLE
+        self.transaction_since: float | None = None
+        self.last_run: Execution | None = None
+        self.results: dict[int, Execution] = {}  # Those that can be fetched, by the id of the cursor.
+        self.fetches: dict[int, _Read] = {}  # Those in their first fetch, likewise.
+        self.reads: dict[RowCounter, _Read] = {}  # Those that are past it.
+        self.blocked_by: tuple[int, ...] = ()  # Backend ids, where the server probe has seen a lock wait.
+        self.context: Context | None = None  # The context that `parent` was worked out for.
+        self.parent = _NO_PARENT
+
+        # About the current borrow.
+        self.is_borrowed = False
+        self.root: Parent | None = None  # Inside the lease's span, where that starts a trace.
+        self.session_state_since: float | None = None  # When a statement left state on the session.
+        self.channels: frozenset[str] = frozenset()  # Those that it listens on.
+
+    def parent_for(self, context: Context) -> Parent:
+        if context is not self.context:
+            parent, root = self.journal.route.parent(context), self.root
+            if not parent.trace_id and root is not None:
+                is_suppressed = root.sampled and not parent.sampled
+                parent = Parent(root.trace_id, root.span_id, False) if is_suppressed else root
+            self.context, self.parent = context, parent
+        return self.parent
+
+    def statement_began(self, run: Execution, cursor: int) -> None:
+        statement = run.statement
+        if self.status == ABORTED and statement.effect is Effect.COMMIT:
+            statement = run.statement = statement.rolled_back
+        self.last_run = self.results[cursor] = run
+        if len(self.results) > _MAX_RESULTS:
+            del self.results[next(iter(self.results))]
+        self.calls += 1
+        self.resting = statement.activity
+        self.switch(statement.activity, run.start)
+
+    @staticmethod
+    def statement_pipelined(run: Execution) -> None:
+        run.statement = run.statement.pipelined
+
+    def wait_began(self, activity: int, start: float) -> None:
+        """A call to the server that runs no statement of the application's."""
+        self.calls += 1
+        self.resting = activity
+        self.switch(activity, start)
+
+    def prepared(self, preparation: Execution) -> None:
+        self.results[_PREPARED] = preparation
+
+    def prepared_began(self, run: Execution, cursor: int) -> None:
+        """An execution that follows straight on its preparation includes it, and so any wait for a lock."""
+        preparation = self.results.pop(_PREPARED, None)
+        follows = preparation is self.last_run and run.start - self.since <= _LONGEST_PAUSE
+        self.statement_began(run, cursor)
+        if preparation is not None and follows and preparation.statement is run.statement:
+            run.start = preparation.start
+
+    def call_returned(self, status: int, start: float, end: float) -> None:
+        self.status = status
+        if status == IDLE or status == BROKEN:  # noqa: SIM109
+            self.transaction_since = None
+            idle = IDLE_HELD if self.is_borrowed else UNCOUNTED
+        else:
+            self.transaction_since = self.transaction_since or start
+            idle = IDLE_IN_TRANSACTION
+        if self.calls > 1:
+            self.calls -= 1
+        else:
+            self.calls = 0
+            self.resting = idle
+            self.switch(idle, end)
+
+    def status_changed(self, status: int, start: float, end: float) -> None:
+        self.calls += 1
+        self.call_returned(status, start, end)
+
+    def blocked(self, by: tuple[int, ...]) -> None:
+        self.blocked_by = by
+
+    def reconnected(self, backend_id: int | None) -> None:
+        self.backend_id = backend_id
+
+    def statement_succeeded(self, run: Execution, status: int, end: float) -> None:
+        statement = run.statement
+        if statement.changes_session:
+            self._follow_session_state(statement, run.start)
+        self.call_returned(status, run.start, end)
+        self.report_statement(run, end, None)
+
+    def report_statement(self, run: Execution, end: float, failure: Failure | None) -> None:
+        statement, start, context = run.statement, run.start, run.context
+        if failure is None:
+            template = statement.template
+        else:
+            if failure.is_rejection:
+                statement = run.statement = statement.operation_only
+            template = statement.failed_template(failure)
+        parent = self.parent if context is self.context else self.parent_for(context)
+        run.place = self.journal.route.emit(template, parent, start, end, end - start, self.backend_id)
+        run.context = (
+            _NO_CONTEXT  # The hook may remember the execution for long, and this is the application's.
+        )
+
+    def _follow_session_state(self, statement: Statement, start: float) -> None:
+        for starts, channel in statement.listening:
+            others = frozenset() if channel == "*" else self.channels - {channel}
+            self.channels = others | {channel} if starts else others
+        if statement.effect is Effect.SESSION_STATE:
+            self.session_state_since = self.session_state_since or start
+        elif statement.effect is Effect.SESSION_RESET:
+            self.session_state_since = None
+        elif statement.effect is Effect.ROLLBACK and self.target.system == "postgresql":
+            began, changed = self.transaction_since, self.session_state_since
+            if began and changed and changed >= began:
+                self.session_state_since, self.channels = None, frozenset()
+
+    def rows_received(self, run: Execution, rows: int) -> None:
+        """The statement that has just ended returned its rows itself."""
+        place = run.place
+        parent = place.inside() if place.own_id else place
+        self.journal.route.emit(
+            run.statement.read_template, parent, self.since, self.since, rows, rows, (0.0,)
+        )
+
+    def result_changed(self, cursor: int, has_rows: bool) -> None:
+        """The cursor now holds a further result of the last statement, or none that is worth a span."""
+        if has_rows and self.last_run is not None:
+            self.results.setdefault(cursor, self.last_run)
+        else:
+            self.results.pop(cursor, None)
+
+    def fetch_began(self, cursor: int, context: Context, start: float) -> None:
+        """A fetch from a cursor that holds no result of the application's is left out."""
+        if cursor in self.results:
+            self.fetches[cursor] = read = _Read()
+            read.run = self.results.pop(cursor)
+            read.context = context
+            read.start = start
+            self.switch(READ, start)
+
+    def fetch_ended(self, cursor: int, rows: int, failure: Failure | None, end: float) -> None:
+        """The first fetch has taken the whole result."""
+        if read := self.fetches.pop(cursor, None):
+            self.switch(self.resting, end)
+            self._report_read(read, end, rows, end - read.start, failure)
+
+    def fetch_left_rows(self, cursor: int, counter: RowCounter, end: float) -> None:
+        if read := self.fetches.pop(cursor, None):
+            self.switch(self.resting, end)
+            read.first_fetch, read.counted = end - read.start, 0.0
+            self.reads[counter] = read
+
+    def fetch_failed(self, status: int, start: float) -> None:
+        """The fetch's own event follows, and ends its time."""
+        activity = self.activity
+        self.status_changed(status, start, self.since)
+        self.activity = self.resting if activity != READ else READ
+
+    def fetches_dropped(self, moment: float) -> None:
+        self.fetches.clear()
+        self.switch(self.resting, moment)
+
+    def rows_counted(self, counter: RowCounter, fetching: float) -> None:
+        """Moves the fetches' time out of the idle time around them."""
+        if read := self.reads.get(counter):
+            self.seconds[self.resting] -= fetching - read.counted
+            self.seconds[READ] += fetching - read.counted
+            read.counted = fetching
+
+    def read_finished(self, counter: RowCounter, rows: int, failure: Failure | None) -> None:
+        self.rows_counted(counter, counter.fetching)
+        if read := self.reads.pop(counter, None):
+            self._report_read(read, counter.end, rows, read.first_fetch + read.counted, failure)
+
+    def _report_read(
+        self, read: _Read, end: float, rows: int, fetching: float, failure: Failure | None
+    ) -> None:
+        statement, context = read.run.statement, read.context
+        if failure is None:
+            template = statement.read_template
+        else:
+            statement = statement.operation_only if failure.is_rejection else statement
+            template = statement.read_template.variant(failure.attributes, shortest=0.0)
+        parent = self.parent if context is self.context else self.parent_for(context)
+        if not parent.trace_id and (place := getattr(read.run, "place", _NO_PARENT)).own_id:
+            parent = place.inside()  # The statement has started a trace.
+        self.journal.route.emit(template, parent, read.start, end, rows, rows, (fetching,))
+
+    def report_check(self, template: SpanTemplate, context: Context, start: float, end: float) -> None:
+        self.journal.route.emit(template, self.parent_for(context), start, end, end - start)
+
+    def add_unfinished(self, seconds: list[float], moment: float) -> None:
+        super().add_unfinished(seconds, moment)
+        for counter, read in self.reads.items():
+            spent = counter.fetching - read.counted
+            if (entered := counter.entered) > counter.end:
+                spent += max(0.0, moment - entered)
+            seconds[self.resting] -= spent
+            seconds[READ] += spent
+
+    @property
+    def current_activity(self) -> int:
+        return READ if any(each.entered > each.end for each in self.reads) else self.activity
+
+    def idle_since(self) -> float | None:
+        """When its holder last used it. None while it works, and listening for notifications is work."""
+        activity = self.current_activity
+        if activity == IDLE_IN_TRANSACTION or (activity == IDLE_HELD and not self.channels):
+            return max([self.since, *(each.end for each in self.reads)])
+        return None

@@ -1,0 +1,60 @@
+"""The counters under one pool name, and the timers that feed them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from pooltrace.model.activities import UNCOUNTED, no_seconds
+from pooltrace.telemetry import catalogue, names
+from pooltrace.telemetry.catalogue import Metric
+from pooltrace.telemetry.records import Attributes, Series
+
+SeriesFor = Callable[[Metric, Attributes], Series]
+
+POOLER = "pooler"
+
+
+class Totals:
+    """They outlive a pool, so that a counter does not fall when the pool is made again."""
+
+    def __init__(self, name: str, pooled: bool, series_for: SeriesFor) -> None:
+        self.name = name
+        self.pooled = pooled
+        self.attributes = {names.POOL_NAME: name}
+        self.series_for = series_for
+        self.seconds = no_seconds()
+        self.counts: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.used_peak = self.pending_peak = 0  # Since the last round of maintenance.
+
+    def count(self, metric: Metric, label: str = "") -> None:
+        self.counts[metric.name, label] += 1
+
+    def count_error(self, kind: str, timed_out_in: str = "") -> None:
+        """`timed_out_in` tells a pooler's queue from the pool's own."""
+        self.counts[catalogue.ERRORS.name, kind] += 1
+        if kind == "pool_acquire_timeout":
+            self.counts[catalogue.TIMEOUTS.name, timed_out_in] += 1
+
+    def series(self, metric: Metric) -> Series:
+        return self.series_for(metric, self.attributes)
+
+
+class Timer:
+    """One caller's or one connection's current activity. Each of its seconds goes to exactly one."""
+
+    __slots__ = ("activity", "seconds", "since")
+    activity: int
+    since: float  # The time after this is in no total yet.
+    seconds: list[float]  # By activity.
+
+    def switch(self, activity: int, moment: float) -> None:
+        self.seconds[self.activity] += moment - self.since
+        self.since = moment
+        self.activity = activity
+
+    def excuse(self, spent: float) -> None:
+        """The agent has kept the caller this long, which is none of the application's activities."""
+        self.seconds[self.activity] -= spent
+        self.seconds[UNCOUNTED] += spent
+
+    def add_unfinished(self, seconds: list[float], moment: float) -> None:
+        seconds[self.activity] += max(0.0, moment - self.since)
