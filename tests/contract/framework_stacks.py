@@ -156,6 +156,11 @@ class PooledDjango(Django):
     def settings(self, timeout, fill):
         return {"OPTIONS": {"pool": {"min_size": int(fill), "max_size": 1, "timeout": timeout}}}
 
+    def open(self, database, timeout, fill):
+        super().open(database, timeout, fill)
+        if fill:  # Otherwise the first connect would have to fit in a short timeout.
+            self.first.pool.open(wait=True)
+
     def held(self):
         pool = self.first._connection_pools.get("contract")
         return pool.get_stats()["pool_available"] if pool else 0, super().held()[1]
