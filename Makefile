@@ -26,13 +26,15 @@ help:
 	@echo "make constraints    pin the dependencies again; ARGS=--upgrade takes newer versions"
 
 inside = PATH="$$PWD/$(<D)/bin:$$PATH" $(<D)/bin/python -m
+# Many images switch the bytecode cache off, which doubles the time of every child that a test starts.
+pytest = PYTHONDONTWRITEBYTECODE= $(inside) pytest
 parallel = --numprocesses $(JOBS) --dist loadgroup
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/pooltrace demo $(ARGS)
 
 test: .venv/.installed
-	$(inside) pytest $(parallel) $(addprefix --ignore=tests/,agents free_threaded stack upstream) $(ARGS)
+	$(pytest) $(parallel) $(addprefix --ignore=tests/,agents free_threaded stack upstream) $(ARGS)
 
 # Every stack through the main scenarios, and the quicker tests of each layer.
 quick = $(addprefix tests/contract/test_contract.py::test_,plain_transaction timeout failed_statement dirty_return) \
@@ -42,7 +44,7 @@ quick = $(addprefix tests/contract/test_contract.py::test_,plain_transaction tim
 	$(wildcard tests/test_*.py)
 
 test-quick: .venv/.installed
-	$(inside) pytest $(parallel) $(quick) $(ARGS)
+	$(pytest) $(parallel) $(quick) $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -53,16 +55,16 @@ bench: .venv-bench/.installed
 	$(inside) benchmarks $(ARGS)
 
 test-oldest test-newest: test-%: .venv-%/.installed
-	$(inside) pytest $(parallel) tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
+	$(pytest) $(parallel) tests/contract tests/telemetry tests/model tests/drivers/test_psycopg_*.py $(ARGS)
 
 test-free-threaded: .venv/.installed .venv-free-threaded/.installed
-	FREE_THREADED_PYTHON="$$PWD/.venv-free-threaded/bin/python" $(inside) pytest tests/free_threaded $(ARGS)
+	FREE_THREADED_PYTHON="$$PWD/.venv-free-threaded/bin/python" $(pytest) tests/free_threaded $(ARGS)
 
 test-agents: .venv-agents/.installed
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(inside) pytest -p timeout -p xdist tests/agents $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(pytest) -p timeout -p xdist tests/agents $(ARGS)
 
 test-stack: .venv/.installed
-	$(inside) pytest tests/stack $(ARGS)
+	$(pytest) tests/stack $(ARGS)
 
 test-upstream: .venv/.installed
 	$(inside) tests.upstream $(ARGS)

@@ -169,7 +169,11 @@ def test_a_provider_set_later_is_used_and_none_is_ever_set_by_us(run, receiver):
         POOLTRACE_ENABLED="true",
     )
     assert "SELECT" not in ours(receiver)
-    assert not receiver.metric_names()
+    # The baseline of first use may have left before the provider was set. Nothing of the statement has.
+    assert "db.client.operation.duration" not in receiver.metric_names()
+    assert not any(
+        point.value for point in receiver.points("pooltrace.time") if "execute" in point.attributes.values()
+    )
 
 
 def test_the_applications_random_sequence_and_handlers_are_left_alone(run, receiver):
