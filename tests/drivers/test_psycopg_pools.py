@@ -9,8 +9,9 @@ import psycopg
 import psycopg_pool
 import pytest
 
-from tests.support.agent import POOL, lasted, wait_until
+from tests.support.agent import POOL, wait_until
 from tests.support.psycopg_flavours import kill_backend
+from tests.support.stopwatch import Stopwatch, lasted
 
 BORROW = ["acquire", "lease", "execute", "read", "commit", "release"]
 COUNT = "db.client.connection.count"
@@ -22,7 +23,7 @@ def eventually(flavour, condition):
 
 def test_a_borrow_under_a_request(agent, flavour):
     pool = flavour.pool(name="main", max_size=3, timeout=7)
-    with agent.request("request") as request, pool.connection() as connection:
+    with Stopwatch() as whole, agent.request("request") as request, pool.connection() as connection:
         flavour.pause(0.1)
         connection.execute("SELECT pg_sleep(0.15)").fetchone()
         flavour.pause(0.2)
@@ -33,10 +34,11 @@ def test_a_borrow_under_a_request(agent, flavour):
     assert {span.parent_span_id for span in spans} == {f"{request.get_span_context().span_id:016x}"}
     assert {span.attributes[POOL] for span in agent.spans()} == {"main"}
     lease, seconds = agent.span("lease").attributes, agent.seconds()
-    for part, staged in (("idle_held", 0.1), ("idle_in_transaction", 0.2)):
-        assert lasted(lease[f"pooltrace.lease.{part}_seconds"], staged, slack=1)
+    unstaged = whole.seconds - 0.95 * 0.45
+    for part, staged in (("idle_held", 0.1), ("idle_in_transaction", 0.2), ("database", 0.15)):
+        assert lasted(lease[f"pooltrace.lease.{part}_seconds"], staged, staged + unstaged)
+    for part in ("idle_held", "idle_in_transaction"):
         assert seconds[part] == pytest.approx(lease[f"pooltrace.lease.{part}_seconds"])
-    assert lasted(lease["pooltrace.lease.database_seconds"], 0.15)
     assert sum(seconds.values()) == pytest.approx((spans[-1].end - spans[0].start) / 1e9, abs=1e-5)
     limits = [agent.value(f"db.client.connection.{name}") for name in ("max", "idle.min", "idle.max")]
     assert (limits, agent.value("pooltrace.acquire.timeout")) == ([3, 1, 3], 7)
@@ -79,11 +81,11 @@ def test_the_lease_names_the_borrowing_line(agent, postgres):
 
 
 def test_a_background_connect_is_nobodys_child_or_time(agent, flavour):
-    with agent.request("the request that opens the pool"):
+    with Stopwatch() as opening, agent.request("the request that opens the pool"):
         flavour.pool(min_size=2, configure=flavour.callback("SELECT pg_sleep(0.05)"))
 
     assert [span.parent_span_id for span in agent.spans()] == ["", ""]
-    assert all(lasted(span.duration, 0.05, slack=2) for span in agent.spans("connect"))
+    assert all(lasted(span.duration, 0.05, opening.seconds) for span in agent.spans("connect"))
     assert agent.value("db.client.connection.create_time") == 2
     assert sum(agent.seconds().values()) == 0
 
@@ -123,13 +125,17 @@ def test_a_wait_shows_while_it_lasts(agent, postgres):
 
 def test_a_timeout(agent, flavour):
     pool = flavour.pool()
-    with pool.connection(), pytest.raises(psycopg_pool.PoolTimeout, match="couldn't get a connection"):
+    with (
+        pool.connection(),
+        pytest.raises(psycopg_pool.PoolTimeout, match="couldn't get a connection"),
+        Stopwatch() as waiting,
+    ):
         pool.getconn(timeout=0.1)
 
     failed = agent.spans("acquire")[-1]
     assert (failed.status_code, failed.parent_span_id) == ("ERROR", "")
     assert failed.attributes["error.type"] == "psycopg_pool.PoolTimeout"
-    assert lasted(failed.duration, 0.1)
+    assert lasted(failed.duration, 0.1, waiting.seconds)
     assert agent.value("db.client.connection.timeouts") == 1
     assert agent.value("db.client.connection.wait_time") == 2
     assert agent.nonzero("pooltrace.acquire.failures", "reason") == {"exhausted": 1}

@@ -3,7 +3,8 @@ import pytest
 from psycopg import sql
 from psycopg.rows import scalar_row
 
-from tests.support.agent import POOL, lasted
+from tests.support.agent import POOL
+from tests.support.stopwatch import Stopwatch, lasted
 
 ROWS = "db.response.returned_rows"
 SERIES = "SELECT generate_series(1, 500)"
@@ -12,15 +13,15 @@ SERIES = "SELECT generate_series(1, 500)"
 def test_a_connection_without_a_pool(agent, flavour, postgres):
     with agent.request("request") as request, flavour.connect() as connection:
         backend_id = connection.info.backend_pid
-        assert connection.execute("SELECT pg_sleep(0.1), 'secret', %s", (7,)).fetchall() == [
-            ("", "secret", 7)
-        ]
+        with Stopwatch() as call:
+            cursor = connection.execute("SELECT pg_sleep(0.1), 'secret', %s", (7,))
+        assert cursor.fetchall() == [("", "secret", 7)]
 
     assert agent.phases() == ["connect", "execute", "read", "commit"]
     assert {span.parent_span_id for span in agent.spans()} == {f"{request.get_span_context().span_id:016x}"}
     assert [span.kind for span in agent.spans()] == ["CLIENT", "CLIENT", "INTERNAL", "CLIENT"]
     execute = agent.span("execute")
-    assert lasted(execute.duration, 0.1)
+    assert lasted(execute.duration, 0.1, call.seconds)
     assert execute.attributes == {
         "pooltrace.phase": "execute",
         "db.system.name": "postgresql",
@@ -64,19 +65,24 @@ def test_a_result_is_one_read_however_it_is_fetched(agent, flavour, read, name):
 
 
 def test_time_between_fetches_is_not_reading(agent, flavour):
-    for _ in flavour.connect().execute("SELECT generate_series(1, 2)"):
-        flavour.pause(0.1)
+    cursor, paused = flavour.connect().execute("SELECT generate_series(1, 2)"), Stopwatch()
+    with Stopwatch() as loop:
+        for _ in cursor:
+            with paused:
+                flavour.pause(0.1)
 
-    assert lasted(agent.span("read").duration, 0.2)
-    assert agent.span("read").attributes["pooltrace.read.fetch_seconds"] < 0.05
-    assert agent.seconds()["read"] < 0.05
+    assert lasted(agent.span("read").duration, 0.2, loop.seconds)
+    assert agent.span("read").attributes["pooltrace.read.fetch_seconds"] <= loop.seconds - paused.seconds
+    assert agent.seconds()["read"] <= loop.seconds - paused.seconds
     assert agent.seconds()["idle_in_transaction"] >= 0.2
 
 
 def test_a_named_cursor_spends_its_query_in_the_read(agent, flavour):
     with flavour.connect().cursor("slow") as cursor:
-        cursor.execute("SELECT pg_sleep(0.15)").fetchall()
-    assert lasted(agent.seconds()["read"], 0.15)
+        cursor.execute("SELECT pg_sleep(0.15)")
+        with Stopwatch() as fetch:
+            cursor.fetchall()
+    assert lasted(agent.seconds()["read"], 0.15, fetch.seconds)
 
 
 @pytest.mark.parametrize("ending", ["same cursor", "other cursor", "close", "return"])
@@ -84,8 +90,9 @@ def test_an_unfinished_read_ends_at_its_last_fetch(agent, flavour, ending):
     pool = flavour.pool()
     connection = pool.getconn()
     cursor = connection.execute(SERIES)
-    cursor.fetchmany(3)
-    flavour.pause(0.2)
+    with Stopwatch() as fetch:
+        cursor.fetchmany(3)
+    flavour.pause(0.02)
     {
         "same cursor": lambda: cursor.execute("SELECT 1"),
         "other cursor": lambda: connection.execute("SELECT 1"),
@@ -94,7 +101,7 @@ def test_an_unfinished_read_ends_at_its_last_fetch(agent, flavour, ending):
     }[ending]()
 
     assert agent.span("read").attributes[ROWS] == 3
-    assert agent.span("read").duration < 0.15
+    assert agent.span("read").duration <= fetch.seconds
 
 
 def test_a_statement_for_each_row_does_not_split_the_read(agent, flavour):
@@ -137,9 +144,11 @@ def test_executemany_is_one_span(agent, flavour, rows, name, size):
 
 def test_a_stream(agent, flavour):
     query = "SELECT n FROM pg_sleep(0.1), generate_series(1, 50) n"
-    assert len(list(flavour.connect(autocommit=True).cursor().stream(query=query))) == 50
+    cursor = flavour.connect(autocommit=True).cursor()
+    with Stopwatch() as call:
+        assert len(list(cursor.stream(query=query))) == 50
 
-    assert lasted(agent.span("execute").duration, 0.1)
+    assert lasted(agent.span("execute").duration, 0.1, call.seconds)
     assert agent.span("read").attributes[ROWS] == 50
     assert agent.value("pooltrace.transaction.oldest_age") == 0
 
@@ -164,7 +173,7 @@ def test_a_stream_that_fails_midway(agent, flavour):
 
 def test_copy_is_timed_as_a_block(agent, flavour):
     cursor = flavour.connect().execute("CREATE TEMP TABLE t (n int)")
-    with cursor.copy(statement="COPY t FROM STDIN") as copy:
+    with Stopwatch() as block, cursor.copy(statement="COPY t FROM STDIN") as copy:
         copy.write_row((1,))
         flavour.pause(0.1)
     with pytest.raises(psycopg.DataError), cursor.copy("COPY t FROM STDIN") as copy:
@@ -172,22 +181,25 @@ def test_copy_is_timed_as_a_block(agent, flavour):
 
     _, good, bad = agent.spans("execute")
     assert (good.name, good.status_code, bad.status_code) == ("COPY t", "UNSET", "ERROR")
-    assert lasted(good.duration, 0.1)
+    assert lasted(good.duration, 0.1, block.seconds)
     assert b"canary" not in agent.exported_bytes()
 
 
 @pytest.mark.parametrize("waits_in", ["exit", "sync", "fetch", "commit"])
 def test_a_pipelined_query_gets_its_time(agent, flavour, waits_in):
     connection = flavour.connect()
-    with connection.pipeline() as pipeline:
-        cursor = connection.execute("SELECT pg_sleep(0.15)")
+    with Stopwatch() as block, connection.pipeline() as pipeline:
+        with Stopwatch() as on_its_way:
+            cursor = connection.execute("SELECT pg_sleep(0.15)")
         {"exit": int, "sync": pipeline.sync, "fetch": cursor.fetchall, "commit": connection.commit}[
             waits_in
         ]()
 
-    assert lasted(agent.span("execute").duration, 0.15)
+    assert lasted(agent.span("execute").duration, 0.15, block.seconds)
     seconds = agent.seconds()
-    assert lasted(seconds["execute"] + seconds["read"] + seconds["commit"], 0.14)
+    # The server starts on it while the caller is still on its way to the call that waits.
+    in_database = seconds["execute"] + seconds["read"] + seconds["commit"]
+    assert lasted(in_database, 0.14 - on_its_way.seconds, block.seconds)
 
 
 def test_a_late_pipeline_error_lands_on_its_statement(agent, flavour):

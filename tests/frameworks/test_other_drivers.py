@@ -7,7 +7,8 @@ from django.db import IntegrityError, transaction
 from sqlalchemy import exc, text
 
 from tests.frameworks.setups import BORROW, DESTROYED, django_alias, gauges, pool_names, statements, url_of
-from tests.support.agent import POOL, lasted
+from tests.support.agent import POOL
+from tests.support.stopwatch import Stopwatch, lasted
 
 ROWS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 500) SELECT i FROM n"
 
@@ -49,9 +50,11 @@ def test_sqlalchemy_time_inside_a_fetch_is_database_time(agent, engine):
 
     with engine.connect() as connection:
         connection.connection.create_function("pause", 1, lambda i: time.sleep(0.1 * (i == 400)))
-        connection.execute(text(ROWS.replace("SELECT i FROM", "SELECT pause(i) FROM"))).all()
+        result = connection.execute(text(ROWS.replace("SELECT i FROM", "SELECT pause(i) FROM")))
+        with Stopwatch() as fetch:
+            result.all()
 
-    assert lasted(agent.seconds()["read"], 0.1, slack=5)
+    assert lasted(agent.seconds()["read"], 0.1, fetch.seconds)
 
 
 def test_sqlalchemy_invalidate_and_detach(agent, engine):

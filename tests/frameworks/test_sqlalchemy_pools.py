@@ -20,7 +20,8 @@ from tests.frameworks.setups import (
     statements,
     url_of,
 )
-from tests.support.agent import POOL, lasted, running_agent
+from tests.support.agent import POOL, running_agent
+from tests.support.stopwatch import Stopwatch, lasted
 
 ONE = text("SELECT 1")
 FIRST_BORROW = ["acquire", "connect", *BORROW[1:]]
@@ -226,11 +227,14 @@ def test_set_up_and_reset_belong_to_connect_and_release(agent, make_engine):
     engine = make_engine()
     for name in ("connect", "reset"):
         event.listen(engine, name, lambda connection, *_: connection.execute("SELECT pg_sleep(0.1)") and None)
-    engine.connect().close()
+    with Stopwatch() as opening:
+        connection = engine.connect()
+    with Stopwatch() as closing:
+        connection.close()
 
     assert statements(agent) == []
-    assert lasted(agent.span("connect").duration, 0.1, slack=5)
-    assert lasted(agent.span("release").duration, 0.1, slack=5)
+    assert lasted(agent.span("connect").duration, 0.1, opening.seconds)
+    assert lasted(agent.span("release").duration, 0.1, closing.seconds)
     assert agent.seconds()["execute"] == 0
 
 
