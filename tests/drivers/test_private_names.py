@@ -32,6 +32,7 @@ WITHOUT = {
     "django.db.backends.base.base": ("Django, its pool", None),
     "asyncio": ("psycopg, psycopg_pool (async)", None),
     "concurrent.futures.thread": ("psycopg, psycopg_pool (async)", None),
+    "anyio._backends._asyncio": ("psycopg, psycopg_pool (async)", None),
     "asgiref.sync": ("Django, its pool", None),
 }
 # Where a name is renamed, if not throughout the library's own package.

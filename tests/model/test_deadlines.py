@@ -86,7 +86,9 @@ def run_against_a_full_pool(open_pool, server, request):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("start", [in_a_group, in_nested_groups, in_a_busy_group, with_wait])
+@pytest.mark.parametrize(
+    "start", [in_a_group, in_nested_groups, in_a_busy_group, in_an_anyio_group, with_wait]
+)
 @pytest.mark.parametrize("open_pool", [on_psycopg, on_asyncpg, on_sqlalchemy, on_aiomysql])
 def test_a_deadline_around_other_tasks_is_a_timeout(agent, request, open_pool, start):
     async def until_the_deadline(work, waiting):
@@ -106,7 +108,8 @@ def test_a_deadline_around_other_tasks_is_a_timeout(agent, request, open_pool, s
     assert agent.value("db.client.connection.timeouts") == 1
 
 
-def test_an_anyio_deadline_around_a_group_is_a_timeout(agent, postgres):
+@pytest.mark.parametrize("start", [in_an_anyio_group, in_a_group, in_nested_groups, with_wait])
+def test_an_anyio_deadline_around_other_tasks_is_a_timeout(agent, postgres, start):
     async def until_the_deadline(work, waiting):
         async def expire(scope):
             await waiting.wait()
@@ -114,11 +117,23 @@ def test_an_anyio_deadline_around_a_group_is_a_timeout(agent, postgres):
 
         with anyio.CancelScope() as scope:
             expiring = asyncio.create_task(expire(scope))
-            await in_an_anyio_group(work)
+            await start(work)
         await expiring
 
     run_against_a_full_pool(on_asyncpg, postgres, until_the_deadline)
     assert agent.nonzero("pooltrace.acquire.failures", "reason") == {"exhausted": 1}
+
+
+def test_an_anyio_scope_that_is_cancelled_by_hand_is_no_timeout(agent, postgres):
+    # anyio's message quotes the cancelling task, and so this file's name.
+    async def without_a_deadline(work, waiting):
+        async with anyio.create_task_group() as group:
+            group.start_soon(work)
+            await waiting.wait()
+            group.cancel_scope.cancel()
+
+    run_against_a_full_pool(on_asyncpg, postgres, without_a_deadline)
+    assert agent.nonzero("pooltrace.acquire.failures", "reason") == {"cancelled": 1}
 
 
 def test_a_sibling_that_fails_is_no_timeout_even_after_an_earlier_deadline(agent, postgres):

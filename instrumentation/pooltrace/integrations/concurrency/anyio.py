@@ -1,14 +1,17 @@
-"""anyio's worker threads on asyncio, and so the sync handlers of FastAPI and Starlette."""
+"""anyio on asyncio: its deadlines, and its worker threads (which run FastAPI's sync handlers)."""
 
 import asyncio
 import functools
+import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
-from anyio._backends._asyncio import AsyncIOBackend
+from anyio._backends._asyncio import AsyncIOBackend, CancelScope
 
-from pooltrace.integrations.common.hooking import Function, patch
+from pooltrace.integrations.common.hooking import Function, before, patch
+from pooltrace.integrations.concurrency import deadlines
 from pooltrace.model.events import active
 from pooltrace.model.events.executors import Executor, Load, Task
 from pooltrace.patching.arguments import MissingSeam, is_pristine
@@ -24,6 +27,24 @@ def install() -> None:
     global _latest
     _latest = None, 0, 0
     patch(AsyncIOBackend, "run_sync_in_worker_thread", _stamping)
+    before(CancelScope, "cancel", _cancelling)
+
+
+def _cancelling(scope: Any) -> None:
+    """A task group also cancels its scope as its own cancellation passes through."""
+    if scope.cancel_called or (loop := asyncio._get_running_loop()) is None:
+        return
+    if scope.deadline <= loop.time():
+        deadlines.mark(_tasks_in(scope), now())
+    elif isinstance(sys.exc_info()[1], asyncio.CancelledError):
+        deadlines.pass_on(asyncio.current_task(), _tasks_in(scope))
+
+
+def _tasks_in(scope: Any) -> Iterator[Any]:
+    yield from scope._tasks
+    for inner in scope._child_scopes:
+        if not inner.shield:
+            yield from _tasks_in(inner)
 
 
 def _stamping(original: Function) -> Function:

@@ -1,4 +1,4 @@
-"""anyio's worker threads on asyncio."""
+"""anyio's deadlines and worker threads on asyncio."""
 
 from pooltrace.integrations.integration import Integration, lazy
 
@@ -6,6 +6,8 @@ ANYIO = Integration(
     module="anyio._backends._asyncio",
     install=lazy("pooltrace.integrations.concurrency.anyio:install"),
     distributions=("anyio",),
+    private_names={"anyio._backends._asyncio:CancelScope": ("_child_scopes", "_tasks")},
+    optional_names=("_get_running_loop",),  # asyncio's own integration checks it.
     passed_through=("starlette", "fastapi"),
     is_database=False,
 )
