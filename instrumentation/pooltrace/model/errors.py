@@ -44,11 +44,18 @@ _KINDS_BY_CODE = {
 _CLOSED_WHILE_IDLE = ("25P03", "4031")
 # The server could not parse the statement, or did not know a name in it. That name may be a value.
 _REJECTED = {
-    *("42601", "42602", "42622", "42702", "42703", "42704", "42809", "42883", "42P01", "3F000", "0A000"),
-    *("1054", "1064", "1109", "1146", "1149", "1193", "1305", "1327", "SQLITE_ERROR"),
-    "25P02",  # In an aborted transaction, it is refused before its names are looked at.
+    *("42601", "42602", "42622", "42702", "42703", "42704", "42809", "42883", "42P01", "42P02", "42P10"),
+    *("0A000", "22023", "26000", "34000", "3B001", "3D000", "3F000"),
+    *("1049", "1051", "1052", "1054", "1064", "1091", "1109", "1115", "1136", "1146", "1149", "1176", "1193"),
+    *("1231", "1241", "1273", "1286", "1298", "1305", "1327", "1582", "1630", "3523", "3530", "SQLITE_ERROR"),
+    # These are refused before their names are looked at: an aborted transaction, and no right to the table.
+    *("25P02", "1044", "1142"),
 }
-_UNCODED_REJECTIONS = ("ProgrammingError", "OperationalError", "DatabaseError")
+# The classes for mistakes in SQL, and those that a driver raises as it fills in the parameters.
+_UNCODED_REJECTIONS = (
+    *("ProgrammingError", "OperationalError", "DatabaseError"),
+    *("TypeError", "ValueError", "IndexError", "KeyError"),
+)
 # PgBouncer's words as it closes the connection.
 _POOLER_KINDS = {
     "query_wait_timeout": "pool_acquire_timeout",
@@ -124,7 +131,6 @@ def statement_failure(
         unanswered = kind == "db_statement_timeout" if by_pooler else code is None and kind != "sql_error"
     if commit_sent and unanswered:
         kind = "commit_outcome_unknown"
-    # Where a driver gives no code, the classes that DB-API drivers raise for mistakes in SQL have to do.
     is_rejection = (
         code in _REJECTED if code else kind == "sql_error" and type(error).__name__ in _UNCODED_REJECTIONS
     )
