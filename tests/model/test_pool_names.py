@@ -5,6 +5,7 @@ import json
 
 import psycopg_pool
 import pytest
+import sqlalchemy
 
 from tests.support.agent import POOL, runtime
 from tests.support.programs import run_program
@@ -63,3 +64,16 @@ def test_the_report_keeps_every_borrow_and_the_troubled_pool(postgres, tmp_path)
     pools = {pool["name"]: pool for pool in json.loads((tmp_path / "report.json").read_text())["pools"]}
     assert (pools["troubled"]["timeouts"], pools["169"]["acquires"], len(pools)) == (1, 1, 151)
     assert sum(pool["acquires"] for pool in pools.values()) == 172
+
+
+def test_disposed_engines_free_their_names_although_they_are_kept(agent, postgres):
+    url = postgres.dsn.replace("://", "+psycopg://")
+    kept = []
+    for tenant in range(200):
+        kept.append(sqlalchemy.create_engine(url, pool_logging_name=f"tenant {tenant}"))
+        kept[-1].dispose()
+    for engine in (sqlalchemy.create_engine(url, pool_logging_name="main"), kept[0]):
+        engine.connect().close()
+        engine.dispose()
+    used = {each.attributes[POOL] for each in agent.points("db.client.connection.use_time")}
+    assert used == {"main", "tenant 0"}

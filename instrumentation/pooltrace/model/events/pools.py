@@ -109,6 +109,11 @@ class PoolTable:
         self._open_names[name] = pool
         return name
 
+    def keep_name_for(self, owner: object, name: str) -> None:
+        """It gets the name at its first use, if no other pool has taken that."""
+        key = id(owner)
+        self._former_names[key] = weakref.ref(owner, lambda _: self._former_names.pop(key, None)), name
+
     def _unused_name(self, name: str) -> str:
         namesake = self._open_names.get(name)
         if namesake is not None and not namesake.gives_way_to_new_pool() and (site := call_site()):

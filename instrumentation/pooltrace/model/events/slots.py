@@ -57,7 +57,15 @@ class SlotPool(Pool):
 
     def hand_over(self, successor: object) -> None:
         """The library has replaced its pool. Borrowers still return to the former one."""
-        if id(successor) not in self.table.by_owner:
+        if id(successor) in self.table.by_owner:
+            return
+        with self.journal.settled():
+            is_in_use = bool(self.state.leases or self.state.waiting or self.state.releasing)
+        if not (is_in_use or self.is_tentative or self.has_given_way):
+            # Most are never used again, and must not take up one of the names until they are collected.
+            self.close()
+            self.table.keep_name_for(successor, self.name)
+        else:
             self._former_owners[id(self.owner())] = self.owner
             self.owner = self.table.follow(successor, self)
             self.table.by_owner[id(successor)] = self
