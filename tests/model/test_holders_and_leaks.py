@@ -8,7 +8,7 @@ import asyncpg
 import psycopg_pool
 import pytest
 
-from tests.support.agent import lasted, running_agent, wait_until
+from tests.support.agent import lasted, running_agent, runtime, wait_until
 from tests.support.psycopg_flavours import administer
 
 THRESHOLD = 0.3
@@ -208,3 +208,12 @@ def test_a_listener_of_asyncpgs_is_no_leak(agent, pool, postgres):
             await connection.remove_listener("jobs", print)
 
     asyncio.run(listen())
+
+
+def test_taking_rows_slowly_is_no_leak_even_after_the_last(agent, pool):
+    with pool.connection() as connection:
+        cursor = connection.execute("SELECT generate_series(1, 100000)")
+        outlast_a_real_leak(agent, pool, cursor.fetchone)
+        cursor.fetchall()
+        runtime().maintain()
+        assert agent.value("pooltrace.leaks", kind="overdue") == 2

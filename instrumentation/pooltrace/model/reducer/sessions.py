@@ -62,19 +62,9 @@ class _Read:
 
 class SessionState(Timer):
     __slots__ = (
-        *("backend_id", "blocked_by", "calls", "channels", "context", "is_borrowed", "journal"),
-        *(
-            "fetches",
-            "last_run",
-            "parent",
-            "reads",
-            "resting",
-            "results",
-            "root",
-            "session_state_since",
-            "status",
-        ),
-        *("target", "transaction_since"),
+        *("backend_id", "blocked_by", "calls", "channels", "context", "fetched_at", "fetches", "is_borrowed"),
+        *("journal", "last_run", "parent", "reads", "resting", "results", "root", "session_state_since"),
+        *("status", "target", "transaction_since"),
     )
 
     def __init__(self, journal: Journal, target: Target, backend_id: int | None, moment: float) -> None:
@@ -91,6 +81,7 @@ class SessionState(Timer):
         self.results: dict[int, Execution] = {}  # Those that can be fetched, by the id of the cursor.
         self.fetches: dict[int, _Read] = {}  # Those in their first fetch, likewise.
         self.reads: dict[RowCounter, _Read] = {}  # Those that are past it.
+        self.fetched_at = moment  # The end of the latest of those that has finished.
         self.blocked_by: tuple[int, ...] = ()  # Backend ids, where the server probe has seen a lock wait.
         self.context: Context | None = None  # The context that `parent` was worked out for.
         self.parent = _NO_PARENT
@@ -257,6 +248,7 @@ class SessionState(Timer):
     def read_finished(self, counter: RowCounter, rows: int, failure: Failure | None) -> None:
         self.rows_counted(counter, counter.fetching)
         if read := self.reads.pop(counter, None):
+            self.fetched_at = max(self.fetched_at, counter.end)
             self._report_read(read, counter.end, rows, read.first_fetch + read.counted, failure)
 
     def _report_read(
@@ -293,5 +285,5 @@ class SessionState(Timer):
         """When its holder last used it. None while it works, and listening for notifications is work."""
         activity = self.current_activity
         if activity == IDLE_IN_TRANSACTION or (activity == IDLE_HELD and not self.channels):
-            return max([self.since, *(each.end for each in self.reads)])
+            return max(self.since, self.fetched_at, *(each.end for each in self.reads))
         return None
