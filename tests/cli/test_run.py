@@ -229,3 +229,26 @@ def test_a_report_that_may_be_incomplete_says_so(postgres, tmp_path, end, incomp
     assert incomplete or report["pools"][0]["connects"] == 2
     for view in (finished.stderr, (tmp_path / "report.html").read_text()):
         assert view.count("may be incomplete: 1 process") == incomplete
+
+
+def test_a_blocked_loop_is_not_blamed_for_a_pool_that_no_loop_uses(postgres, tmp_path):
+    source = """
+        import asyncio, os, time, asyncpg, psycopg_pool
+
+        async def block():
+            async with asyncpg.create_pool(os.environ["DSN"], min_size=2, max_size=2) as pool:
+                async def work():
+                    for _ in range(5):
+                        await pool.execute("SELECT 1")
+                        time.sleep(0.2)
+                await asyncio.gather(work(), work())
+
+        with psycopg_pool.ConnectionPool(os.environ["DSN"], name="sync", min_size=1) as pool:
+            pool.wait()
+            for _ in range(20):
+                with pool.connection() as connection:
+                    connection.execute("SELECT 1")
+            asyncio.run(block())
+    """
+    result = pooltrace("run", "--", *program(tmp_path, source), DSN=postgres.dsn)
+    assert (result.stdout + result.stderr).count("[event_loop_blocked]") == 1

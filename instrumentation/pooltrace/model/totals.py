@@ -23,7 +23,11 @@ class Totals:
         self.series_for = series_for
         self.seconds = no_seconds()
         self.counts: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.meets_loops = False  # Whether a caller came from an event loop, or from a thread pool.
         self.used_peak = self.pending_peak = 0  # Since the last round of maintenance.
+
+    def met_loop(self) -> None:
+        self.meets_loops = True
 
     def count(self, metric: Metric, label: str = "") -> None:
         self.counts[metric.name, label] += 1

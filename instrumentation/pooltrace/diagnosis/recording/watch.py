@@ -79,6 +79,8 @@ class Watch:
         # Time before the pool's first use would dilute its rates.
         in_use = min(process.elapsed, max(0.0, moment - aggregator.first))
         process = replace(process, elapsed=in_use, cpu=process.cpu * in_use / (process.elapsed or 1))
+        if not self.stats.meets_loops:  # Then a blocked loop cannot hold it up.
+            process = replace(process, loop_blocked=0.0, loop_watched=0.0)
         totals = aggregator.totals = totals + process
         lately, self._before = totals - self._before, replace(totals)
         if finding := judge(lately, PoolFacts(self.stats.pooled), at_any_size=True):

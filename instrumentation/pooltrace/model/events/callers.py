@@ -20,6 +20,7 @@ class Callers:
     def __init__(self, journal: Journal, loops: LoopMonitor, ready: Callable[[], None]) -> None:
         """`ready` starts the export at the first use, and notices a provider that has just been set."""
         self.executors = Executors(journal)
+        self._journal = journal
         self.loops = loops
         self.ready = ready
         self.needs_ready = True  # Cleared once there is nothing left for it to notice.
@@ -37,11 +38,13 @@ class Callers:
         """The caller is about to use a database."""
         if self.needs_ready:
             self.ready()
-        if (loop := self.running_loop()) is not None and self.loops.latest() is not loop:
+        loop, task = self.running_loop(), self.tasks.get(threading.get_ident()) if self.tasks else None
+        if loop is not None and self.loops.latest() is not loop:
             guarded(self.loops.watch, loop)
-        if self.tasks and (task := self.tasks.get(threading.get_ident())) is not None:
-            return self.executors.context_for(task, current_context(), totals)
-        return current_context()
+        if not totals.meets_loops and (loop is not None or task is not None):
+            self._journal.add((totals.met_loop,))
+        context = current_context()
+        return context if task is None else self.executors.context_for(task, context, totals)
 
     def submitted_from(self) -> Site | None:
         """The application's line that submitted the running task, where the thread's stack cannot show it."""
