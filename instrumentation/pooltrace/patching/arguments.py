@@ -24,6 +24,10 @@ class MissingSeam(Exception):
         return f"it does not recognise {', '.join(self.args)}"
 
 
+class MissingParameter(MissingSeam):
+    pass
+
+
 def layers(function: Any) -> list[Any]:
     """The function and those that it wraps, outermost first."""
     found = [function]
@@ -84,7 +88,7 @@ def wanted_by(begin: Function, offered: Signature) -> list[Parameter]:
     wanted = list(inspect.signature(begin).parameters.values())[1:]
     for parameter in wanted:
         if parameter.name not in offered.parameters and parameter.default is parameter.empty:
-            raise MissingSeam(parameter.name)
+            raise MissingParameter(parameter.name)
     return [parameter for parameter in wanted if parameter.name in offered.parameters]
 
 

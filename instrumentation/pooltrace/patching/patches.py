@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from pooltrace.patching.arguments import MissingSeam
+from pooltrace.patching.arguments import MissingParameter, MissingSeam
 from pooltrace.runtime.faults import warn_once
 
 _INHERITED = object()
@@ -37,11 +37,12 @@ def patch(
     holder, attribute, original = _beneath_wrapt(owner, name)
     try:
         replacement = _replacement(holder, attribute, original, wrap, isinstance(owner, type))
-    except MissingSeam:
+    except MissingSeam as missing:
         if optional:
             return
         if batch is not None:
-            raise MissingSeam(f"{owner.__name__}.{name}") from None
+            lacks = f", which has no parameter {missing.args[0]}" if type(missing) is MissingParameter else ""
+            raise MissingSeam(f"{owner.__name__}.{name}{lacks}") from None
         warn_once(
             "pooltrace does not recognise %s.%s in this version, and measures without it",
             owner.__name__,
