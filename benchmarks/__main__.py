@@ -21,7 +21,9 @@ from tests.support.mysql import throwaway_mysql
 
 
 def start_server(kind, stack):
-    server = stack.enter_context(throwaway_mysql() if kind == "mysql" else throwaway_postgres())
+    server = stack.enter_context(
+        throwaway_mysql() if kind == "mysql" else throwaway_postgres(max_connections=700)
+    )
     address = {key: getattr(server, key) for key in ("host", "port", "user", "password")}
     connection = (
         pymysql.connect(database=server.database, **address)

@@ -14,6 +14,7 @@ class Case:
     workload: str = "repeated"
     statements: int = 1
     concurrency: int = 1
+    pool_size: int | None = None  # Else 1, or 10 where callers are concurrent.
     sampled: float = 1.0
     protocol: str = "http"
     way: str = "direct"  # Or "api".
@@ -22,7 +23,7 @@ class Case:
 
 
 HEADLINE = [
-    Case("psycopg, 1 statement", bar=0.4),
+    Case("psycopg, 1 statement", bar=0.33),
     Case("psycopg, 10 statements", bar=0.33, statements=10),
 ]
 
@@ -33,7 +34,7 @@ MATRIX = [
     *(
         Case(
             f"{stack}, {count} statement{'s' * (count > 1)}",
-            0.5 if peer else None,
+            None if not peer else 0.33 if stack in ("psycopg2", "Django") else 0.5,
             stack=stack,
             statements=count,
         )
@@ -41,13 +42,17 @@ MATRIX = [
         if stack != "psycopg"
         for count in (1, 10)
     ),
-    Case("ever-new SQL, 1 statement", workload="ever-new"),
+    Case("ever-new SQL, 1 statement", 0.45, workload="ever-new"),
     Case("ever-new SQL, 10 statements", workload="ever-new", statements=10),
     Case("ORM-sized SQL (2 kB)", workload="ORM-sized"),
-    Case("executemany, 1,000 rows", workload="executemany"),
+    Case("executemany, 2 rows", workload="executemany"),
     Case("32 threads", concurrency=32),
     Case("500 tasks", stack="psycopg async", concurrency=500),
-    Case("10% sampled", sampled=0.1),
+    *(
+        Case(f"through a thread pool, pool of {size}", None, workload="in a thread", pool_size=size)
+        for size in (2, 200)
+    ),
+    Case("10% sampled", 0.75, sampled=0.1),
     Case("unsampled", bar=1.0, sampled=0.0),
     Case("gRPC", protocol="grpc"),
     Case("public API, per span", compare="per span", way="api"),

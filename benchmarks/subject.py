@@ -58,7 +58,8 @@ class Application:
             self.request = trace.get_tracer("application").start_as_current_span
         if case.compare == "breakdown":
             import_module("benchmarks.breakdown").time_the_parts()
-        transaction = STACKS[case.stack][0](server, 1 if case.concurrency == 1 else POOL_SIZE)
+        size = case.pool_size or (1 if case.concurrency == 1 else POOL_SIZE)
+        transaction = STACKS[case.stack][0](server, size)
         self.loop = None
         if inspect.iscoroutine(transaction):
             self.loop = asyncio.new_event_loop()

@@ -1,10 +1,11 @@
 """Units of work. Each function takes the case and a stack's `transaction`, and returns one."""
 
+import contextvars
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 ROWS = 100_000
-BATCH = 1_000
+BATCH = 2  # The agent does the same for any number, and more would drown that in the driver's noise.
 TASKS = 200
 
 SCHEMA = (
@@ -64,6 +65,11 @@ def _insert_many(cursor):
     cursor.connection.rollback()
 
 
+def in_a_thread(case, transaction):
+    executor, unit = ThreadPoolExecutor(1), repeated(case, transaction)
+    return lambda: executor.submit(contextvars.copy_context().run, unit).result()
+
+
 def thread_pool_only(_case, _transaction):
     executor = ThreadPoolExecutor(1)
     return lambda: [future.result() for future in [executor.submit(int) for _ in range(TASKS)]]
@@ -77,5 +83,6 @@ WORKLOADS = {
     "iteration": (_on_cursor(_iterate), ROWS),
     "fetchone": (_on_cursor(_fetch_one_by_one), ROWS),
     "executemany": (_on_cursor(_insert_many), 1),
+    "in a thread": (in_a_thread, 1),
     "thread pool": (thread_pool_only, TASKS),
 }
