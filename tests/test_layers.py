@@ -14,7 +14,7 @@ MODULES = {
 }
 FOR_EVERY_LAYER = {
     f"pooltrace.runtime.{name}" for name in ("faults", "greenlets", "realtime", "signal_masks", "worker")
-} | {"pooltrace.version", "pooltrace.settings", "pooltrace.durations"}
+} | {"pooltrace.version", "pooltrace.settings", "pooltrace.durations", "pooltrace.remembered"}
 MAY_IMPORT = {
     "sql": set(),
     "demo": set(),

@@ -3,7 +3,7 @@
 Tasks inherit the scope they were created in, so whoever reads it checks that it is still open.
 """
 
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 
 scope: ContextVar[object] = ContextVar("pooltrace_scope", default=None)
 
@@ -11,8 +11,7 @@ scope: ContextVar[object] = ContextVar("pooltrace_scope", default=None)
 UNTRACED = object()
 
 
-def leave(token: Token[object]) -> None:
-    try:  # noqa: SIM105
-        scope.reset(token)
-    except ValueError:  # An abandoned coroutine is closed in whichever context collects it.
-        pass
+def leave(inner: object, outer: object) -> None:
+    """An abandoned coroutine is closed in whichever context collects it, where `inner` is not the scope."""
+    if scope.get() is inner:
+        scope.set(outer)

@@ -4,6 +4,7 @@ All that repeats is in a long-lived `SpanTemplate` or `Series`, so that a backen
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
@@ -26,7 +27,8 @@ Attributes = Mapping[str, Value]
 Reading = tuple[Attributes, float]  # Of a counter or gauge.
 
 
-class Series(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Series:
     """One histogram with one set of attributes."""
 
     metric: Metric
@@ -40,12 +42,10 @@ class Parent:
     With `own_id` set, it is the place reserved for one span whose id was needed before it ended.
     """
 
-    # Defaults stand here, so that the usual parent does not pay to set them.
-    context: Context | None = None  # Kept only for the public API, whose processors may read baggage.
-    own_id = 0
-    span: Span | None = None
-    wire: bytes | None = None
-    _inside: "Parent | None" = None
+    __slots__ = (
+        *("_inside", "context", "own_id", "remote", "sampled"),
+        *("span", "span_id", "state", "trace_id", "wire"),
+    )
 
     def __init__(
         self,
@@ -60,6 +60,11 @@ class Parent:
         self.sampled = sampled
         self.remote = remote
         self.state = state
+        self.own_id = 0
+        self.context: Context | None = None  # For the public API, whose processors may read baggage.
+        self.span: Span | None = None
+        self.wire: bytes | None = None
+        self._inside: Parent | None = None
 
     def inside(self) -> "Parent":
         """The parent for children of the reserved span."""

@@ -44,7 +44,7 @@ class Route:
         self._on_caller = on_caller
         self._in_batches = in_batches
         self._counts_buckets = counts_buckets
-        self._keeps_all = keeps_unsampled or self.needs_caller
+        self.keeps_all = keeps_unsampled or self.needs_caller
         self._records: list[Record] = []
         self._calls: list[Callable[[], object]] = []
         self._random_bits = random.Random().getrandbits  # The global generator is the application's.
@@ -98,11 +98,11 @@ class Route:
         series = template.series if self._counts_buckets else None
         if series is not None:
             series.uncollected.values.append(value)
-        if parent.sampled or self._keeps_all:
+        if parent.sampled or self.keeps_all:
             record = _new_tuple(Record, (template, parent, start, end, value, number, seconds))
             self._records.append(record)
             if series is not None and parent.sampled:
-                series.uncollected.examples[bisect_left(series.metric.bounds, value)] = record
+                series.uncollected.examples[bisect_left(series.uncollected.bounds, value)] = record
         return parent
 
     def deliver(self) -> None:

@@ -87,11 +87,13 @@ class Recorder:
         for stats in [each for each in self._watches if each.is_evicted]:
             self._watch(self._other(stats)).absorb(self._watches.pop(stats))
         running: set[int] = set()
+        route = self._reducer.journal.route
         for stats in self._reducer.stats.all():
             watch = self._watch(stats)
             watch.note_size()
             watch.aggregator.timeline.trim()
-            running.update(lease.parent.trace_id for lease in stats.leases + stats.waiters)
+            running.update(lease.parent.trace_id for lease in stats.leases)
+            running.update(route.parent(lease.context).trace_id for lease in stats.waiters)
             if not stats.pooled:
                 running.update(session.parent.trace_id for session in stats.sessions)
         self._exhibits_changed |= self._requests.add(records, suspects, running)

@@ -13,6 +13,7 @@ from pooltrace.model.events.connects import note_refusal
 from pooltrace.model.events.leases import Lease, ask
 from pooltrace.model.events.pools import Pool
 from pooltrace.model.events.sessions import Session
+from pooltrace.model.journal import BATCH
 from pooltrace.model.reducer.acquire_failures import Outcome
 from pooltrace.model.sites import Site, call_site
 from pooltrace.patching.arguments import is_async
@@ -63,6 +64,8 @@ def ask_in_task(pool: Pool, site: Site | None) -> Lease:
         task = None
     if task is not None and site is None:
         task, site = guarded(awaiter_of, task) or (task, None)
+    if len(pool.journal.events) > BATCH:  # Thousands of tasks can ask before one is answered.
+        pool.journal.reduce_batch()
     return ask(pool, site, None if task is None else task.get_name())
 
 

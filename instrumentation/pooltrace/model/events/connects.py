@@ -33,7 +33,8 @@ class Connect:
         else:
             # A pool's background connect may serve anyone, so it belongs to nobody's trace.
             self._stats, context = pool.stats, Context()
-        self._token = scope.set(self)
+        self._outer = scope.get()
+        scope.set(self)
         self.start = now()
         self._state = ConnectState(
             journal, self._stats, pool.state if pool else None, waiter, context, self.start
@@ -58,7 +59,7 @@ class Connect:
 
     def _close(self) -> None:
         self.is_open = False
-        leave(self._token)
+        leave(self, self._outer)
 
 
 def enclosing_connect() -> Connect | None:

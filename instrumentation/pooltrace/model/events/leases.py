@@ -1,7 +1,6 @@
 """One borrow as hooks see it. `Session` hands its connection over and takes it back."""
 
 import threading
-from contextvars import Token
 
 from opentelemetry.context import Context
 
@@ -24,17 +23,18 @@ class Lease:
     # Defaults stand here, so that the usual borrow does not pay to set them.
     is_checking = False
     has_failed_check = False
-    token: Token[object] | None = None  # While it waits in a pool that nests.
+    is_scope = False  # While it waits in a pool that nests.
 
     pool: Pool
     state: LeaseState
     context: Context
     start: float
+    outer_scope: object
 
     def leave_scope(self) -> None:
-        token, self.token = self.token, None
-        if token is not None:
-            leave(token)
+        if self.is_scope:
+            self.is_scope = False
+            leave(self, self.outer_scope)
 
     def withdraw(self) -> None:
         """It stops waiting, or ends a release that is in progress, and nothing is reported."""
@@ -94,7 +94,8 @@ def ask(pool: Pool, site: Site | None, task: str | None = None) -> Lease:
         context = current_context()
     lease.context = context
     if pool.nests:
-        lease.token = scope.set(lease)
+        lease.is_scope, lease.outer_scope = True, scope.get()
+        scope.set(lease)
     thread = getattr(_threads.get(threading.get_ident()), "_name", None)
     lease.start = start = now()
     try:
@@ -108,4 +109,4 @@ def ask(pool: Pool, site: Site | None, task: str | None = None) -> Lease:
 def waiting_lease() -> Lease | None:
     """The acquire that the calling code runs inside."""
     lease = scope.get()
-    return lease if type(lease) is Lease and lease.token is not None else None
+    return lease if type(lease) is Lease and lease.is_scope else None

@@ -156,7 +156,7 @@ class Session:
 
     def lend(self, lease: Lease) -> None:
         """The pool has answered the lease with this connection."""
-        if lease.token is not None:
+        if lease.is_scope:
             lease.leave_scope()
         if self.lease is not None:  # Its return escaped the hooks.
             self.end_lease(self.status)

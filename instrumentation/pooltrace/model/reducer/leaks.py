@@ -3,7 +3,7 @@
 from pooltrace import settings
 from pooltrace.model.activities import IDLE
 from pooltrace.model.reducer.leases import HeldSeconds, LeaseState, PoolState
-from pooltrace.telemetry import catalogue
+from pooltrace.telemetry import catalogue, names
 
 
 def find_overdue(pool: PoolState, moment: float) -> None:
@@ -47,4 +47,5 @@ def _end_span(lease: LeaseState, end: float, held: HeldSeconds, leak: str | None
         lease.has_ended_span = True
         if lease in lease.pool.leases and lease.session.session_state_since is not None:
             lease.left_session_state = True
-        lease.report(end, held, leak, series=None)
+        marks = {names.LEASE_LEAK: leak} if leak else {}
+        lease.report(lease.template().variant(marks, series=None), end, held)

@@ -24,18 +24,19 @@ from pooltrace.model.notices import Notices, place_of
 from pooltrace.model.reducer.sessions import SessionState
 from pooltrace.model.sites import Site
 from pooltrace.model.totals import Timer, Totals
+from pooltrace.remembered import Remembered
 from pooltrace.telemetry import catalogue, names
 from pooltrace.telemetry.records import Parent, SpanTemplate, Value
 
 SLOW_CHECK = 0.01
 # Every acquire is pending for an instant; only one that took this long counts towards the peak.
 _REAL_WAIT = 0.001
-_MAX_TEMPLATES = 1024
 _MAX_LOST = 1024
 _NO_CHANNELS: frozenset[str] = frozenset()
 
 # A lease's seconds, in the order of these attributes. The first is the sum of the others.
 HeldSeconds = tuple[float, float, float, float]
+_NOT_SUMMED = (0.0, 0.0, 0.0, 0.0)  # For a lease that gets no span.
 _HELD_SECONDS = (
     names.LEASE_HELD,
     names.LEASE_DATABASE,
@@ -80,26 +81,22 @@ class PoolState:
         shortest, wait_time = settings.current.min_span_duration, totals.series(catalogue.WAIT_TIME)
         self.acquire_template = SpanTemplate("acquire", totals, self.attributes, wait_time, shortest=shortest)
         self.release_template = SpanTemplate("release", totals, self.attributes, shortest=shortest)
-        self.lease_templates: dict[Site | None, SpanTemplate] = {}
+        self.lease_templates = Remembered(self._lease_template)
 
     @property
     def is_done(self) -> bool:
         """A closed pool's gauges go on until its last borrower has left."""
         return self.is_closed and not (self.leases or self.waiting or self.releasing)
 
-    def lease_template(self, site: Site | None) -> SpanTemplate:
-        if site not in self.lease_templates:
-            if len(self.lease_templates) >= _MAX_TEMPLATES:
-                self.lease_templates.clear()
-            self.lease_templates[site] = SpanTemplate(
-                "lease",
-                self.totals,
-                {**self.attributes, **(site.attributes if site else {})},
-                self.totals.series(catalogue.USE_TIME),
-                number_key=names.BACKEND_ID,
-                seconds_keys=_HELD_SECONDS,
-            )
-        return self.lease_templates[site]
+    def _lease_template(self, site: Site | None) -> SpanTemplate:
+        return SpanTemplate(
+            "lease",
+            self.totals,
+            {**self.attributes, **(site.attributes if site else {})},
+            self.totals.series(catalogue.USE_TIME),
+            number_key=names.BACKEND_ID,
+            seconds_keys=_HELD_SECONDS,
+        )
 
     def slot_found(self, session: SessionState) -> None:
         """A connection whose slot was lost has been returned after all."""
@@ -113,22 +110,25 @@ class LeaseState(Timer):
     A hook makes it empty, and its first event fills it in.
     """
 
-    # Defaults stand here, so that the usual borrow does not pay to set them.
-    children: tuple[tuple[SpanTemplate, float, float, int | None], ...] = ()
-    failed_checks = 0
-    is_overdue = False
-    has_ended_span = False  # An overdue lease's span is not kept back until it returns.
-    starts_trace = False
-    left_session_state = False
-    release_marks: dict[str, Value] | None = None
-
+    __slots__ = (
+        *("children", "context", "failed_checks", "granted_at", "has_ended_span", "held", "is_overdue"),
+        *("left_session_state", "parent", "place", "pool", "release_marks", "released_at", "seconds_before"),
+        *("session", "site", "start", "starts_trace", "task", "thread"),
+    )
+    children: tuple[tuple[SpanTemplate, float, float, int | None], ...]
+    failed_checks: int
+    is_overdue: bool
+    has_ended_span: bool  # An overdue lease's span is not kept back until it returns.
+    starts_trace: bool
+    left_session_state: bool
+    release_marks: dict[str, Value] | None
     pool: PoolState
     site: Site | None
     thread: str | None
     task: str | None
     start: float
-    context: Context | None
-    parent: Parent  # Of the acquire and the release.
+    context: Context  # While it waits.
+    parent: Parent  # Of the acquire and the release, once it has stopped waiting.
     place: Parent  # Of the lease's own span.
     session: SessionState
     granted_at: float
@@ -152,8 +152,11 @@ class LeaseState(Timer):
         self.seconds = pool.totals.seconds
         self.activity = POOL_WAIT
         self.start = self.since = start
+        self.children = ()
+        self.failed_checks = 0
+        self.release_marks = None
+        self.is_overdue = self.has_ended_span = self.starts_trace = self.left_session_state = False
         self.context = context
-        self.parent = pool.journal.route.parent(context)
         pool.waiting.add(self)
 
     def checked(self, error_type: str | None, has_failed: bool, end: float) -> None:
@@ -176,6 +179,7 @@ class LeaseState(Timer):
         if moment - self.start > _REAL_WAIT and len(pool.waiting) > pool.totals.pending_peak:
             pool.totals.pending_peak = len(pool.waiting)
         pool.waiting.discard(self)
+        self.parent = pool.journal.route.parent(self.context)
         self.switch(UNCOUNTED, moment)
 
     def withdrawn(self, moment: float) -> None:
@@ -196,14 +200,15 @@ class LeaseState(Timer):
             session.root = None
         else:
             self.starts_trace = True
-            self.place = pool.journal.route.reserve(pool.lease_template(self.site), parent, self.start)
+            self.place = pool.journal.route.reserve(pool.lease_templates[self.site], parent, self.start)
             parent = self.parent = session.root = self.place.inside()
         session.context = self.context
         session.parent = parent
         session.is_borrowed = True
         session.calls = 0  # An interrupt may have kept a call's last event from being added.
         session.channels = _NO_CHANNELS
-        self.context = session.last_run = session.session_state_since = None
+        session.last_run = session.session_state_since = None
+        del self.context  # It is the application's.
         session.activity = session.resting = IDLE_HELD
         session.since = moment  # Until now it was nobody's, and that time is not counted.
         self.seconds_before = session.seconds.copy()
@@ -258,7 +263,8 @@ class LeaseState(Timer):
         session.resting = UNCOUNTED
         session.switch(UNCOUNTED, moment)
         self.released_at = moment
-        self.held = self._held(moment, session.seconds)
+        is_wanted = self.place.sampled or self.is_overdue or session.journal.route.keeps_all
+        self.held = self._held(moment, session.seconds) if is_wanted else _NOT_SUMMED
         if session.session_state_since is not None:
             self.left_session_state = True
 
@@ -289,23 +295,20 @@ class LeaseState(Timer):
         self.pool.releasing.discard(self)
         self.switch(UNCOUNTED, end)
         if not self.has_ended_span:
-            self.report(self.released_at, self.held)
+            self.report(self.template(), self.released_at, self.held)
             return
         self.place = self.parent  # Only the measurement is left.
-        self.report(self.released_at, self.held, "returned", shortest=inf)
+        self.report(self.template().variant({}, shortest=inf), self.released_at, self.held)
         if self.is_overdue:
             self.warn("returned", f"was overdue, and came back after {self.held[0]:.1f} s")
 
-    def report(self, end: float, held: HeldSeconds, leak: str | None = None, **changes: object) -> None:
-        pool = self.pool
-        template = pool.lease_templates.get(self.site) or pool.lease_template(self.site)
-        if leak or self.left_session_state:
-            marks: dict[str, Value] = {names.LEASE_LEAK: leak} if leak else {}
-            if self.left_session_state:
-                marks[names.LEASE_SESSION_STATE] = True
-            template = template.variant(marks, **changes)
+    def template(self) -> SpanTemplate:
+        template = self.pool.lease_templates[self.site]
+        return template.variant({names.LEASE_SESSION_STATE: True}) if self.left_session_state else template
+
+    def report(self, template: SpanTemplate, end: float, held: HeldSeconds) -> None:
         start = self.start if self.starts_trace else self.granted_at
-        pool.journal.route.emit(
+        self.pool.journal.route.emit(
             template, self.place, start, end, end - self.granted_at, self.session.backend_id, held
         )
 

@@ -6,18 +6,18 @@ encodes what repeats, once, and each span adds only its ids, times and numbers, 
 
 import random
 import struct
-from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, partial
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from math import trunc
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
+from pooltrace.remembered import Remembered
 from pooltrace.telemetry import clock, names
 from pooltrace.telemetry.records import Attributes, Parent, Record, SpanTemplate, Value
 
-_MAX_REMEMBERED = 1024
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FLAGS = {remote: Span(flags=_REMOTE if remote else _LOCAL).SerializeToString() for remote in (False, True)}
@@ -25,34 +25,34 @@ _VALUE_FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", floa
 
 # Tags, with lengths where the field has one.
 _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", b"\x39", b"\x41"
-_SPAN = b"\x12"
+_SPAN, _ATTRIBUTE, _VALUE, _INT = b"\x12", b"\x4a", b"\x12", b"\x18"
+_INT64_MASK = (1 << 64) - 1
 
+_BYTES = [bytes([each]) for each in range(256)]
 _pack_id_and_times = struct.Struct("<2sQcQcQ").pack
 _pack_parent_id = struct.Struct(">2sQ").pack
 
 
 def varint(size: int) -> bytes:
-    return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + varint(size >> 7)
+    return _BYTES[size] if size < 0x80 else _BYTES[size & 0x7F | 0x80] + varint(size >> 7)
 
 
-class _Remembered(dict[int, bytes]):
-    """A cache that is quicker to read than `lru_cache`."""
-
-    def __init__(self, encode: Callable[[int], bytes]) -> None:
-        self._encode = encode
-
-    def __missing__(self, number: int) -> bytes:
-        if len(self) >= _MAX_REMEMBERED:
-            self.clear()
-        return self.setdefault(number, self._encode(number))
-
-
-_headers = _Remembered(lambda size: _SPAN + varint(size))
+_headers: Remembered[int, bytes] = Remembered(lambda size: _SPAN + varint(size))
 
 
 @cache
-def _counts_under(key: str) -> _Remembered:
-    return _Remembered(partial(_attribute, key))
+def _counts_under(key: str) -> Remembered[int, bytes]:
+    """Waiters and rows come in ever new numbers, for which the protobuf library would be slow."""
+    named = KeyValue(key=key).SerializeToString()
+
+    def attribute(count: int) -> bytes:
+        return _field(_ATTRIBUTE, named + _field(_VALUE, _INT + varint(count & _INT64_MASK)))
+
+    return Remembered(attribute)
+
+
+def _field(tag: bytes, content: bytes) -> bytes:
+    return tag + varint(len(content)) + content
 
 
 def _key_value(key: str, value: Value) -> KeyValue:
@@ -87,8 +87,9 @@ class SpanEncoder:
         """The sampled records as repeated `ScopeSpans.spans` fields, and how many they are."""
         parts: list[bytes] = []
         offset = clock.offset_ns
-        new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q")
-        for (template, parent, start, end, _, count, seconds), span_id in zip(records, new_ids, strict=True):
+        new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q").tolist()
+        for record, span_id in zip(records, new_ids, strict=True):
+            template, parent, start, end, _, count, seconds = record[:]  # A plain tuple unpacks faster.
             if not parent.sampled or end - start < template.shortest:
                 continue
             encoded = template.encoded
