@@ -77,8 +77,10 @@ def test_a_transaction_and_then_a_timeout_in_its_queue(scene, bouncer):
 def test_its_limit_on_a_query_is_a_statement_timeout(scene, bouncer):
     scene.open_on(bouncer, 20, fill=True)
     handle = scene.begin()
-    fails(scene.caller.execute, handle, "select pg_sleep(2)", ())
+    error = fails(scene.caller.execute, handle, "select pg_sleep(2)", ())
     with contextlib.suppress(psycopg.Error):
         scene.caller.give_back(handle)
-    assert errors(scene) == {"db_statement_timeout": 1}
+    # asyncpg 0.29 drops the pooler's message, and knows only that the connection has closed.
+    is_lost = "asyncpg" in scene.stack.name and "timeout" not in str(error)
+    assert errors(scene) == {"network_error" if is_lost else "db_statement_timeout": 1}
     assert scene.gauge("db.client.connection.timeouts") == 0
