@@ -138,12 +138,13 @@ async def test_errors_of_cursors(agent, shop):
 
 
 @in_loop
-async def test_savepoints_do_not_make_a_new_statement_each(agent, shop):
+async def test_savepoints_do_not_make_a_new_statement_each(agent, shop, monkeypatch):
     async with pool_on(shop) as pool, pool.acquire() as connection, connection.transaction():
-        for _ in range(2):
+        monkeypatch.setattr(asyncpg.connection, "_uid", 8)  # Its next names end in 9, a and b.
+        for _ in range(3):
             async with connection.transaction():
                 pass
-    assert statements(agent) == ["BEGIN;", *["SAVEPOINT ?;", "RELEASE SAVEPOINT ?;"] * 2]
+    assert statements(agent) == ["BEGIN;", *["SAVEPOINT ?;", "RELEASE SAVEPOINT ?;"] * 3]
     assert len(agent.spans("commit")) == 1
 
 

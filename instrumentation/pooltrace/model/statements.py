@@ -20,9 +20,10 @@ _TEXT_ENTRY_BYTES = 150
 _STATEMENT_BYTES = 2500
 _ON_READS = (names.SYSTEM, names.POOL_NAME, names.QUERY_SUMMARY)
 _PHASES = {Effect.COMMIT: "commit", Effect.ROLLBACK: "rollback"}
-# Libraries number their savepoints, which would make each one a new statement.
+# Libraries number their savepoints, asyncpg in hexadecimal, which would make each one a new statement.
 _SAVEPOINT_NAME = re.compile(
-    r"""^((?:(?:release|rollback to) )?savepoint|rollback to) ["`]?\w*\d\w*["`]?(?=;?$)""", re.IGNORECASE
+    r"""^((?:(?:release|rollback to) )?savepoint|rollback to) ["`]?\w*(?:\d|_[a-f]+__)\w*["`]?(?=;?$)""",
+    re.IGNORECASE,
 )
 _LISTEN = re.compile(r"""(?:^|;)\s*(un)?listen\s+("[^"]*"|[^\s;]+)""", re.IGNORECASE)
 _OPERATION = re.compile(r"(?:BATCH )?\w*")
@@ -30,6 +31,8 @@ _DIALECTS = {"postgresql": Dialect.POSTGRESQL, "mysql": Dialect.MYSQL, "mariadb"
 
 
 class Statement:
+    __slots__ = ("__dict__", "activity", "changes_session", "template")  # These are read for every execution.
+
     def __init__(self, cache: "StatementCache", description: Description, extra: Attributes) -> None:
         self._cache = cache
         self._description = description
