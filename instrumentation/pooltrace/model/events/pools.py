@@ -98,9 +98,9 @@ class PoolTable:
         def collected(_reference: object) -> None:
             if self.by_owner.get(key) is pool:
                 del self.by_owner[key]
-            guarded(pool.owner_collected, key)
+            pool.owner_collected(key)
 
-        return weakref.ref(owner, collected)
+        return weakref.ref(owner, lambda dead: guarded(collected, dead))
 
     def claim_name(self, pool: Pool, given: str | None) -> str:
         reference, name = self._former_names.pop(id(pool.owner()), (None, ""))

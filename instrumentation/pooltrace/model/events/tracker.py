@@ -68,9 +68,10 @@ class Tracker:
             if (session := self.sessions.get(key)) is not None and session.connection is reference:
                 del self.sessions[key]
                 guarded(session.abandon, slot_is_lost=True)
-                guarded(session.closed, None, session.journal.add)
+                session.closed(None, session.journal.add)
 
-        session = Session(self.services, weakref.ref(connection, collected), driver, target, backend_id)
+        reference = weakref.ref(connection, lambda dead: guarded(collected, dead))
+        session = Session(self.services, reference, driver, target, backend_id)
         if scope.get() is not UNTRACED:
             self.services.callers.ready()
             connect = enclosing_connect()
