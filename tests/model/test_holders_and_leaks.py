@@ -8,8 +8,9 @@ import asyncpg
 import psycopg_pool
 import pytest
 
-from tests.support.agent import lasted, running_agent, runtime, wait_until
+from tests.support.agent import running_agent, runtime, wait_until
 from tests.support.psycopg_flavours import administer
+from tests.support.stopwatch import Stopwatch, lasted
 
 THRESHOLD = 0.3
 
@@ -83,11 +84,12 @@ def test_at_most_ten_holders_are_listed(agent, postgres):
 
 
 def test_an_overdue_lease_is_reported_while_it_lasts_and_when_it_returns(agent, pool, caplog):
-    connection, line = pool.getconn(), sys._getframe().f_lineno
-    connection.execute("SELECT 1")
+    with Stopwatch() as busy:
+        connection, line = pool.getconn(), sys._getframe().f_lineno
+        connection.execute("SELECT 1")
     (lease,) = wait_until(lambda: agent.spans("lease"))
     assert lease.attributes["pooltrace.lease.leak"] == "overdue"
-    assert lasted(lease.attributes["pooltrace.lease.held_seconds"], THRESHOLD)
+    assert lasted(lease.attributes["pooltrace.lease.held_seconds"], THRESHOLD, THRESHOLD + busy.seconds)
     assert agent.value("pooltrace.leases.overdue") == 1
     assert agent.value("pooltrace.lease.oldest_age") >= THRESHOLD
     assert agent.value("pooltrace.transaction.oldest_age") >= THRESHOLD * 0.9

@@ -131,8 +131,3 @@ def wait_until(condition, timeout=30.0):
         assert time.monotonic() < deadline, "the awaited state never came"
         time.sleep(0.005)
     return result
-
-
-def lasted(seconds, staged, slack=0.25):
-    """At least the staged time, and not so much more that it could be something else's."""
-    return staged * 0.95 <= seconds <= staged + slack
