@@ -1,17 +1,17 @@
 """Histogram counts that we keep ourselves: `Histogram.record` costs more than all the rest of a phase."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from math import inf
 from typing import Any
 
 
 class Buckets:
-    __slots__ = ("bounds", "counts", "examples", "high", "low", "total", "values")
+    __slots__ = ("above", "bounds", "counts", "examples", "high", "low", "total", "up_to", "values")
 
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds = bounds
         self.values: list[float] = []  # Not yet counted. Built-ins count many at once far more cheaply.
-        self.examples: dict[int, Any] = {}  # The latest sampled record in each bucket.
+        self.examples: dict[int, Any] = {}  # A sampled record in each bucket.
         self.clear()
 
     def clear(self) -> None:
@@ -20,6 +20,13 @@ class Buckets:
         self.total: float = 0
         self.low = inf
         self.high = -inf
+        self.above = self.up_to = inf  # The bounds of the bucket that was last given an example.
+
+    def take_example(self, value: float, record: Any) -> None:
+        index = bisect_left(self.bounds, value)
+        self.examples[index] = record
+        self.above = self.bounds[index - 1] if index else -inf
+        self.up_to = self.bounds[index] if index < len(self.bounds) else inf
 
     def count_values(self) -> None:
         if not (values := self.values):

@@ -3,8 +3,9 @@
 All that repeats is in a long-lived `SpanTemplate` or `Series`, so that a backend can prepare it once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -168,3 +169,9 @@ class Record(NamedTuple):
     @property
     def duration(self) -> float:
         return self.end - self.start
+
+
+# A record's fields as a plain tuple, which costs a quarter as much to make and to unpack. The reducer hands
+# these to the encoder; everything else reads them by name.
+Fields = tuple[SpanTemplate, Parent, float, float, float, int | None, tuple[float, ...] | None]
+as_record: Callable[[Fields], Record] = partial(tuple.__new__, Record)

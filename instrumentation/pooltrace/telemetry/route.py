@@ -5,7 +5,6 @@ left for the caller to make once it has let go.
 """
 
 import random
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -15,12 +14,10 @@ from opentelemetry.trace import INVALID_SPAN
 
 from pooltrace.runtime.faults import guarded
 from pooltrace.telemetry.direct.context import SPAN_KEY, SUPPRESSED_KEY, SUPPRESSED_PLAIN_KEY
-from pooltrace.telemetry.records import Parent, Record, SpanTemplate
+from pooltrace.telemetry.records import Fields, Parent, Record, SpanTemplate, as_record
 from pooltrace.telemetry.sampling import ALWAYS, ID_MASK, NEVER, Sampling
 
-BatchReader = Callable[[list[Record]], None]
-
-_new_tuple = tuple.__new__  # A third of the cost of `Record(...)`.
+BatchReader = Callable[[list[Fields]], None]
 
 
 class SpanStarter(Protocol):
@@ -45,7 +42,7 @@ class Route:
         self._in_batches = in_batches
         self._counts_buckets = counts_buckets
         self.keeps_all = keeps_unsampled or self.needs_caller
-        self._records: list[Record] = []
+        self._records: list[Fields] = []
         self._calls: list[Callable[[], object]] = []
         self._random_bits = random.Random().getrandbits  # The global generator is the application's.
 
@@ -95,14 +92,13 @@ class Route:
         """A phase has finished. Returns its place, which is reserved for it if it starts a trace."""
         if not parent.trace_id:
             parent = self.reserve(template, parent, start)
-        series = template.series if self._counts_buckets else None
-        if series is not None:
-            series.uncollected.values.append(value)
         if parent.sampled or self.keeps_all:
-            record = _new_tuple(Record, (template, parent, start, end, value, number, seconds))
-            self._records.append(record)
-            if series is not None and parent.sampled:
-                series.uncollected.examples[bisect_left(series.uncollected.bounds, value)] = record
+            self._records.append(record := (template, parent, start, end, value, number, seconds))
+        if self._counts_buckets and (series := template.series) is not None:
+            buckets = series.uncollected
+            buckets.values.append(value)
+            if parent.sampled and not buckets.above < value <= buckets.up_to:
+                buckets.take_example(value, record)
         return parent
 
     def deliver(self) -> None:
@@ -111,7 +107,7 @@ class Route:
             for read in self._in_batches:
                 guarded(read, records)
             for export in self._on_caller:
-                self._calls += [partial(export, record) for record in records]
+                self._calls += [partial(export, as_record(record)) for record in records]
 
     def take_calls(self) -> list[Callable[[], object]]:
         self.deliver()

@@ -1,7 +1,7 @@
 """Chooses the backend for spans, and changes it when the application changes its set-up."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -17,7 +17,7 @@ from pooltrace.telemetry.direct.compat import RELEASE_FAULTS, UnsupportedSetup, 
 from pooltrace.telemetry.direct.context import ProviderSlot, global_providers, tracer_provider_slot
 from pooltrace.telemetry.direct.queue_guard import QueueGuard
 from pooltrace.telemetry.direct.tracing import FlushRelay, TracingSetup
-from pooltrace.telemetry.records import Record
+from pooltrace.telemetry.records import Fields
 from pooltrace.telemetry.sampling import NEVER, Sampling
 from pooltrace.telemetry.standalone.providers import Standalone
 from pooltrace.telemetry.upstream import Upstream
@@ -31,7 +31,7 @@ class BufferedSpans(Protocol):
 
     setup: TracingSetup
 
-    def export_batch(self, records: list[Record]) -> None: ...
+    def export_batch(self, records: Sequence[Fields]) -> None: ...
     def buffer(self, spans: Any) -> None: ...
     def flush(self) -> threading.Event: ...
     def retire(self) -> Any: ...

@@ -19,7 +19,7 @@ from pooltrace.runtime import faults
 from pooltrace.runtime.realtime import time
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import now
-from pooltrace.telemetry.records import Record, SpanTemplate
+from pooltrace.telemetry.records import Fields, Record, SpanTemplate, as_record
 
 _RECORDS_AT_ONCE = 5000
 _LOCK_WAIT = 2.0
@@ -44,8 +44,8 @@ class Recorder:
         self._clocks = _clocks(Findings())
         self._write({SUMS: _as_json(Snapshot(pools=[], max_loop_lag=0.0, faults=0, ended=False))})
 
-    def read(self, records: list[Record]) -> None:
-        self._records += records
+    def read(self, records: list[Fields]) -> None:
+        self._records += map(as_record, records)
         self._has_ended = False
         if len(self._records) >= _RECORDS_AT_ONCE or not self._watches:
             self._sum_up()

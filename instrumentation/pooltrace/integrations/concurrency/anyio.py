@@ -57,7 +57,7 @@ def _stamping(original: Function) -> Function:
         try:
             task = Task()
             task.executor = _executor_for(backend, more[1] if len(more) > 1 else options.get("limiter"))
-            task.context, task.submitted = current_context(), now()
+            task.context, task.site, task.submitted = current_context(), None, now()
             func, args = _run, (task, func, args)
         except Exception:
             swallow()

@@ -68,11 +68,9 @@ def hook_work_items(item_class: type, executor_class: type, threads_allowed: Cal
                 item._pooltrace_task = task = Task()
                 task.executor = executor
                 task.context = current_context()
-                if (
-                    type(function := submit.get("fn")) is functools.partial
-                    and type(function.func) is FromSite
-                ):
-                    task.site = function.func.site
+                function: Any = submit.get("fn")
+                is_marked = type(function) is functools.partial and type(function.func) is FromSite
+                task.site = function.func.site if is_marked else None
                 task.submitted = now()
                 executor.futures.add(item.future)
             except Exception:

@@ -45,21 +45,24 @@ class Executor:
 class Task:
     """Submitted work. Every task in the process pays for this, so hooks set the fields themselves."""
 
+    __slots__ = ("context", "executor", "has_span", "outer", "site", "started", "submitted", "thread")
     executor: Executor
     context: Context  # The submitter's.
+    site: Site | None  # The application's line that submitted it, where its own stack cannot show one.
     submitted: float
+
+    # Once it has started.
     started: float
-    site: Site | None = None  # The application's line that submitted it, where its own stack cannot show one.
-    outer: "Task | None" = None  # The task that this one runs inside.
-    has_span: bool | None = None  # Whether the submitter had a span. Known once the task has used a database.
+    thread: int
+    outer: "Task | None"  # The task that this one runs inside.
+    has_span: bool | None  # Whether the submitter had a span. Known once the task has used a database.
 
 
 class Executors:
     def __init__(self, journal: Journal) -> None:
         self.by_owner: dict[int, Executor] = {}  # By the id of the library's object.
-        self.running: dict[
-            int, Task
-        ] = {}  # By `threading.get_ident`, which is looked up each time for gevent.
+        # By `threading.get_ident`, which is looked up each time for gevent.
+        self.running: dict[int, Task] = {}
         self._journal = journal
         self._kinds_in_use: set[str] = set()
         self._template = lru_cache(maxsize=512)(_queue_template)
@@ -70,17 +73,17 @@ class Executors:
         return self.by_owner.setdefault(key, Executor(reference, kind, read_load))
 
     def start(self, task: Task) -> None:
-        thread = threading.get_ident()
-        if thread in self.running:
-            task.outer = self.running[thread]
+        task.thread = thread = threading.get_ident()
+        task.outer = self.running.get(thread)
+        task.has_span = None
         task.started = now()
         self.running[thread] = task
 
     def finish(self, task: Task) -> None:
         if task.outer is None:
-            self.running.pop(threading.get_ident(), None)
+            self.running.pop(task.thread, None)
         else:
-            self.running[threading.get_ident()] = task.outer
+            self.running[task.thread] = task.outer
 
     def context_for(self, task: Task, context: Context, totals: Totals) -> Context:
         """The running task uses a database. Its spans go under the thread's span, else the submitter's."""

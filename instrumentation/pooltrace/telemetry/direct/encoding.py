@@ -6,7 +6,7 @@ encodes what repeats, once, and each span adds only its ids, times and numbers, 
 
 import random
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from math import trunc
 from typing import Any
@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
 from pooltrace.remembered import Remembered
 from pooltrace.telemetry import clock, names
-from pooltrace.telemetry.records import Attributes, Parent, Record, SpanTemplate, Value
+from pooltrace.telemetry.records import Attributes, Fields, Parent, SpanTemplate, Value
 
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
@@ -29,7 +29,8 @@ _SPAN, _ATTRIBUTE, _VALUE, _INT = b"\x12", b"\x4a", b"\x12", b"\x18"
 _INT64_MASK = (1 << 64) - 1
 
 _BYTES = [bytes([each]) for each in range(256)]
-_pack_id_and_times = struct.Struct("<2sQcQcQ").pack
+_ID_AND_TIMES = struct.Struct("<2sQcQcQ")
+_pack_id_and_times = _ID_AND_TIMES.pack
 _pack_parent_id = struct.Struct(">2sQ").pack
 
 
@@ -83,31 +84,30 @@ class SpanEncoder:
         self._value_limit = value_limit
         self._event_limit = event_limit
 
-    def encode(self, records: list[Record]) -> tuple[bytes, int]:
+    def encode(self, records: Sequence[Fields]) -> tuple[bytes, int]:
         """The sampled records as repeated `ScopeSpans.spans` fields, and how many they are."""
         parts: list[bytes] = []
         offset = clock.offset_ns
-        new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q").tolist()
-        for record, span_id in zip(records, new_ids, strict=True):
-            template, parent, start, end, _, count, seconds = record[:]  # A plain tuple unpacks faster.
+        new_ids = memoryview(self._random_bytes(8 * len(records))).cast("Q")
+        for (template, parent, start, end, _, count, seconds), span_id in zip(records, new_ids, strict=True):
             if not parent.sampled or end - start < template.shortest:
                 continue
             encoded = template.encoded
             if encoded is None or encoded[0] is not self:
                 encoded = template.encoded = self._encode_template(template, end)
-            _, fixed, counts, pack_seconds, slots = encoded
-            if count is not None:
-                fixed += counts[count]
+            _, fixed, size, counts, pack_seconds, slots = encoded
+            numbers = b"" if count is None else counts[count]
             if seconds is not None:
                 slots[1::2] = seconds
-                fixed += pack_seconds(*slots)
+                numbers += pack_seconds(*slots)
             if parent.own_id:
                 span_id = int.from_bytes(parent.own_id.to_bytes(8, "big"), "little")
-            variable = (parent.wire or _parent_fields(parent)) + _pack_id_and_times(
+            ids = parent.wire or _parent_fields(parent)
+            times = _pack_id_and_times(
                 _SPAN_ID, span_id or 1, _START, trunc(start * 1e9) + offset, _END, trunc(end * 1e9) + offset
             )
-            parts += (_headers[len(variable) + len(fixed)], variable, fixed)
-        return b"".join(parts), len(parts) // 3
+            parts += (_headers[size + len(ids) + len(numbers)], ids, times, fixed, numbers)
+        return b"".join(parts), len(parts) // 5
 
     def _encode_template(self, template: SpanTemplate, end: float) -> tuple[Any, ...]:
         span = Span(
@@ -134,6 +134,7 @@ class SpanEncoder:
         return (
             self,
             fixed,
+            len(fixed) + _ID_AND_TIMES.size,
             _counts_under(template.number_key),
             layout.pack,
             [slot for prefix in prefixes for slot in (prefix, 0.0)],

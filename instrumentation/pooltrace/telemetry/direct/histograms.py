@@ -15,7 +15,7 @@ from pooltrace.telemetry.buckets import Buckets
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.direct.metering import MeteringSetup
-from pooltrace.telemetry.records import Series, Value
+from pooltrace.telemetry.records import Series, Value, as_record
 from pooltrace.telemetry.series import SeriesKey
 from pooltrace.telemetry.upstream import Upstream
 
@@ -80,7 +80,7 @@ class _ReaderView:
                     each.parent.own_id or each.parent.span_id,
                     each.parent.trace_id,
                 )
-                for _, each in sorted(buckets.examples.items())
+                for each in (as_record(fields) for _, fields in sorted(buckets.examples.items()))
                 if exemplars
             ],
         )

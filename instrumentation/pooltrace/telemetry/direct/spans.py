@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 
@@ -15,7 +15,7 @@ from pooltrace.telemetry.direct.proof import prove_encoding
 from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
 from pooltrace.telemetry.direct.tracing import TracingSetup
 from pooltrace.telemetry.otlp.sender import Sender
-from pooltrace.telemetry.records import Record
+from pooltrace.telemetry.records import Fields
 
 MAX_BUFFER_BYTES = 16 << 20
 _SEND_EARLY_BYTES = 2 << 20
@@ -44,7 +44,7 @@ class DirectSpans:
         self._take_lock = threading.Lock()
         self._worker = Worker("spans", min(setup.interval, _SEND_INTERVAL), self._send_backlog)
 
-    def export_batch(self, records: list[Record]) -> None:
+    def export_batch(self, records: Sequence[Fields]) -> None:
         self.buffer(EncodedSpans(*self._encoder.encode(records)))
 
     def buffer(self, spans: EncodedSpans) -> None:
