@@ -50,3 +50,14 @@ def test_django_settings_from_such_a_url(receiver, tmp_path):
     run_program(program, tmp_path, receiver, POOLTRACE_ENABLED="true")
     assert receiver.spans()
     assert not any(PIECE.encode() in request.body for request in receiver.requests)
+
+
+def test_a_url_with_only_a_host_is_still_trusted_after_dispose(agent, postgres):
+    url = f"postgresql+psycopg://{postgres.user}:{postgres.password}@{postgres.host}"
+    engine = sqlalchemy.create_engine(url, connect_args={"port": postgres.port, "dbname": postgres.database})
+    engine.dispose()
+    with engine.connect() as connection:
+        connection.execute(sqlalchemy.text("SELECT 1"))
+    engine.dispose()
+    assert agent.span("execute").attributes["server.address"] == postgres.host
+    assert agent.points("db.client.connection.max")[-1].attributes["server.address"] == postgres.host

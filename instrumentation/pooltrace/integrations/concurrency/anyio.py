@@ -32,7 +32,7 @@ def install() -> None:
 
 def _cancelling(scope: Any) -> None:
     """A task group also cancels its scope as its own cancellation passes through."""
-    if scope.cancel_called or (loop := asyncio._get_running_loop()) is None:
+    if scope.cancel_called or (loop := active.tracker.services.callers.running_loop()) is None:
         return
     if scope.deadline <= loop.time():
         deadlines.mark(_tasks_in(scope), now())

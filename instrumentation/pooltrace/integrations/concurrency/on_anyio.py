@@ -7,7 +7,6 @@ ANYIO = Integration(
     install=lazy("pooltrace.integrations.concurrency.anyio:install"),
     distributions=("anyio",),
     private_names={"anyio._backends._asyncio:CancelScope": ("_child_scopes", "_tasks")},
-    optional_names=("_get_running_loop",),  # asyncio's own integration checks it.
     passed_through=("starlette", "fastapi"),
     is_database=False,
 )

@@ -110,7 +110,7 @@ def _met_in_use(owner: Any) -> SlotPool:
     engine = next((frame.f_locals.get("self") for frame in callers), None)
     if not (isinstance(engine, Engine) and engine.pool is owner):
         return _new_pool(owner, None)
-    if isinstance(engine.url, URL):
+    if isinstance(engine.url, URL) and not active.tracker.pool_table.has_known(owner):
         urls.distrust(engine.url)
     return _new_pool(owner, engine)
 

@@ -114,6 +114,9 @@ class PoolTable:
         key = id(owner)
         self._former_names[key] = weakref.ref(owner, lambda _: self._former_names.pop(key, None)), name
 
+    def has_known(self, owner: object) -> bool:
+        return id(owner) in self._former_names
+
     def _unused_name(self, name: str) -> str:
         namesake = self._open_names.get(name)
         if namesake is not None and not namesake.gives_way_to_new_pool() and (site := call_site()):
