@@ -62,7 +62,8 @@ def test_the_second_half_takes_no_more_memory(postgres, receiver, tmp_path, work
     print(f"{count} {work}: allocated blocks {blocks}")
 
     # The caches of statements fill and empty, so they swing by their own size.
-    swing = 60_000 if work == "statements" else 1500
+    # So do the 40 closed pools that can wait for their last export, at about 150 blocks each.
+    swing = {"transactions": 1500, "statements": 60_000, "pools": 6000}[work]
     assert max(blocks[5:]) <= max(blocks[:5]) + swing
     assert len(receiver.points("db.client.operation.duration")) <= MAX_SERIES
     # A name makes room for another only once it has been exported for the last time.
