@@ -44,7 +44,7 @@ class Parent:
     """
 
     __slots__ = (
-        *("_inside", "context", "own_id", "remote", "sampled"),
+        *("context", "for_children", "own_id", "remote", "sampled"),
         *("span", "span_id", "state", "trace_id", "wire"),
     )
 
@@ -65,14 +65,14 @@ class Parent:
         self.context: Context | None = None  # For the public API, whose processors may read baggage.
         self.span: Span | None = None
         self.wire: bytes | None = None
-        self._inside: Parent | None = None
+        self.for_children: Parent | None = None
 
     def inside(self) -> "Parent":
         """The parent for children of the reserved span."""
-        if self._inside is None:
-            self._inside = Parent(0, 0, False)
-            self._describe_inside(self._inside)
-        return self._inside
+        if self.for_children is None:
+            self.for_children = Parent(0, 0, False)
+            self._describe_inside(self.for_children)
+        return self.for_children
 
     def take_ids_of(self, span: Span) -> None:
         """The public API has started the reserved span, and chosen its ids."""
@@ -83,8 +83,8 @@ class Parent:
             ids.span_id or self.own_id,
         )
         self.sampled, self.remote, self.state = ids.trace_flags.sampled, False, None
-        if self._inside is not None:
-            self._describe_inside(self._inside)
+        if self.for_children is not None:
+            self._describe_inside(self.for_children)
 
     def _describe_inside(self, inside: "Parent") -> None:
         inside.trace_id, inside.span_id, inside.sampled = self.trace_id, self.own_id, self.sampled
