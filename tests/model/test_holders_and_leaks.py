@@ -3,6 +3,7 @@ import gc
 import sys
 import threading
 import time
+from functools import partial
 
 import asyncpg
 import psycopg_pool
@@ -172,9 +173,17 @@ def test_a_holder_keeps_its_threads_name_when_a_later_thread_gets_the_same_id(ag
 
 def outlast_a_real_leak(agent, pool, work):
     """Does `work` until another connection, borrowed later and left alone, has been found overdue twice."""
-    for overdue in (1, 2):
+
+    def found(times):
+        work()
+        leaks = [
+            span.attributes for span in agent.spans("lease") if "pooltrace.lease.leak" in span.attributes
+        ]
+        return sum(each["code.function.name"].endswith("outlast_a_real_leak") for each in leaks) == times
+
+    for times in (1, 2):
         with pool.connection():
-            wait_until(lambda: (work(), agent.value("pooltrace.leaks", kind="overdue") >= overdue)[1])  # noqa: B023
+            wait_until(partial(found, times))
     assert agent.nonzero("pooltrace.leaks", "kind") == {"overdue": 2}
 
 
