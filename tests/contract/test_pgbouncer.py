@@ -42,6 +42,9 @@ def bouncer(scene, request):
         workspace.spawn([find_pgbouncer(), settings])
         wait_until(lambda: listens(port))
         yield replace(database, port=port)
+        # psycopg_pool 3.2 keeps a replacement connection that arrives after the pool has closed.
+        if "psycopg_pool" in scene.stack.name or "its pool" in scene.stack.name:
+            wait_until(lambda: scene.caller.held() == (1, 0))
         scene.close()
     wait_until(lambda: not database.sessions())
 
