@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice, starmap
+from itertools import filterfalse, islice, starmap
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pooltrace.model.totals import Timer
@@ -75,42 +75,59 @@ class Journal:
         self._make(self._locked(self._apply_for_caller, _LOCK_WAIT) or ())
 
     @contextmanager
-    def settled(self) -> Iterator[None]:
-        """Every event so far has been applied, and inside the block no other is."""
-        is_locked = self._lock.acquire(timeout=_LOCK_WAIT)
-        was_busy = self._is_busy
+    def settled(self) -> Iterator[bool]:
+        """Every event so far is applied, and inside the block no other is. False if the wait ran out."""
+        locked: list[bool] = []
         try:
-            if is_locked:
-                self._locked(self._apply, 0)
-                self._is_busy = True
-            yield
+            self._acquire(locked, _LOCK_WAIT)
+            was_busy = self._is_busy
+            try:
+                if True in locked:
+                    self._locked(self._apply, 0)
+                    self._is_busy = True
+                yield True in locked
+            finally:
+                if True in locked:
+                    self._is_busy = was_busy
         finally:
-            if is_locked:
-                self._is_busy = was_busy
+            if True in locked:
                 self._lock.release()
+
+    def _acquire(self, outcome: list[bool], timeout: float) -> None:
+        """Python raises an interrupt as a call returns, so a returned result could be lost."""
+        outcome.extend(map(self._lock.acquire, (True,), (timeout,)))
 
     def _locked(self, work: Callable[[], _Result], timeout: float) -> _Result | None:
         """None where this is not the time: the events then wait for whoever comes next."""
-        if not self._lock.acquire(timeout=timeout):
-            return None
-        was_busy = self._is_busy
+        locked: list[bool] = []
         try:
-            self._is_busy = True
-            return None if was_busy or self._is_paused else work()
+            self._acquire(locked, timeout)
+            if True not in locked or self._is_busy or self._is_paused:
+                return None
+            try:
+                self._is_busy = True
+                return work()
+            finally:
+                self._is_busy = False
         finally:
-            self._is_busy = was_busy
-            self._lock.release()
+            if True in locked:
+                self._lock.release()
 
     def _apply(self) -> None:
         """Events are taken one by one, so that an interrupt loses none of those behind it."""
-        events = iter(self.events.popleft, None)
+        latest: deque[Any] = deque(maxlen=1)
+        events = filterfalse(latest.append, iter(self.events.popleft, None))
         for left in range(len(self.events), -1, -2 * BATCH):
             batch = starmap(_call, islice(events, min(left, 2 * BATCH)))
             while True:
                 try:
                     deque(batch, maxlen=0)
                     break
-                except Exception:
+                except BaseException as error:
+                    if latest and len(event := latest.pop()) > 1 and isinstance(event[1], Timer):
+                        event[1].recover()
+                    if not isinstance(error, Exception):
+                        raise
                     swallow()
             self.route.deliver()
 

@@ -60,5 +60,9 @@ class Timer:
         self.seconds[self.activity] -= spent
         self.seconds[UNCOUNTED] += spent
 
+    def recover(self) -> None:
+        """An interrupt or a fault has cut one of its events short. What it is doing is no longer known."""
+        self.activity = UNCOUNTED
+
     def add_unfinished(self, seconds: list[float], moment: float) -> None:
         seconds[self.activity] += max(0.0, moment - self.since)

@@ -97,6 +97,8 @@ class Runtime:
         self.providers = tracer_provider, meter_provider
         self.journal.pause()
         self._callers.needs_ready = True
+        for session in self.tracker.sessions.copy().values():
+            session.usual_context = None  # So that its next statement starts the export again.
         self.pipeline.open(tracer_provider, meter_provider)
 
     def close(self) -> None:

@@ -27,8 +27,7 @@ class Connect:
         lease = waiting_lease()
         waiter = lease.state if lease is not None and lease.pool is pool else None
         if pool is None:
-            with journal.settled():
-                self._stats = services.reducer.stats.for_name(target.label, pooled=False)
+            self._stats = services.reducer.stats_without_pool(target.label)
             context = services.callers.context(self._stats)
         else:
             # A pool's background connect may serve anyone, so it belongs to nobody's trace.

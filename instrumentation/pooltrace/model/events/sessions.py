@@ -143,11 +143,8 @@ class Session:
         self.journal.add((self.stats.session_left, self.state, moment))
         self.pool, self.muted, self.usual_context = pool, pool is not None, None
         self.status = IDLE if pool else self.status
-        with self.journal.settled():
-            self.stats = (
-                pool.stats if pool else self._services.reducer.stats.for_name(self.target.label, False)
-            )
-            self.journal.add((self.stats.session_joined, self.state, self.status, moment))
+        self.stats = pool.stats if pool else self._services.reducer.stats_without_pool(self.target.label)
+        self.journal.add((self.stats.session_joined, self.state, self.status, moment))
         self._statements = self._services.statements.cache_for(self.stats, self.target)
 
     def reconnected(self, backend_id: int | None) -> None:
@@ -215,6 +212,8 @@ class Session:
             self.muted = True
             self.status = self.status if slot_is_lost else IDLE
             self.journal.add((leaks.collected, lease.state, slot_is_lost, now()))
+            if self.is_closed:
+                self.journal.add((self.stats.session_left, self.state, now()))
 
     def fail_check(self) -> None:
         """For a pool's health check that no caller waited for."""

@@ -40,6 +40,9 @@ class ConnectState(Timer):
     def dropped(self) -> None:
         (self._pool or self._stats).connecting.discard(self)
 
+    def recover(self) -> None:
+        self.dropped()
+
     def ended(
         self, stats: PoolStats, target: Target, backend_id: int | None, failure: Failure | None, end: float
     ) -> None:

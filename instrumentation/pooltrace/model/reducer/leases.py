@@ -190,6 +190,16 @@ class LeaseState(Timer):
         elif self in self.pool.releasing:
             self.ended(moment)
 
+    def recover(self) -> None:
+        """Better that one borrow goes unseen than that it stays on a gauge for ever."""
+        if hasattr(self, "pool"):
+            self.pool.waiting.discard(self)
+            self.pool.releasing.discard(self)
+            if self in self.pool.leases:
+                del self.pool.leases[self]
+                self.session.is_borrowed = False
+                self.session.recover()
+
     def granted(self, session: SessionState, moment: float) -> None:
         self.stop_waiting(moment)
         pool, parent = self.pool, self.parent
@@ -256,12 +266,12 @@ class LeaseState(Timer):
 
     def let_go(self, moment: float) -> None:
         session = self.session
-        self.pool.leases.pop(self, None)
         session.is_borrowed = False
         session.results.clear()
         session.context = session.transaction_since = session.root = None
         session.resting = UNCOUNTED
         session.switch(UNCOUNTED, moment)
+        self.pool.leases.pop(self, None)
         self.released_at = moment
         is_wanted = self.place.sampled or self.is_overdue or session.journal.route.keeps_all
         self.held = self._held(moment, session.seconds) if is_wanted else _NOT_SUMMED

@@ -6,7 +6,7 @@ from pooltrace.model.journal import Journal
 from pooltrace.model.notices import Notices
 from pooltrace.model.reducer import leaks
 from pooltrace.model.reducer.readings import readings_of
-from pooltrace.model.reducer.stats import StatsTable
+from pooltrace.model.reducer.stats import PoolStats, StatsTable
 from pooltrace.model.totals import SeriesFor
 from pooltrace.telemetry.catalogue import Metric
 from pooltrace.telemetry.clock import now
@@ -29,6 +29,13 @@ class Reducer:
                 for session in stats.sessions:
                     session.context = None  # Its parent was worked out for the former sampler.
 
+    def stats_without_pool(self, name: str) -> PoolStats:
+        """A caller takes the lock only for a name that is new."""
+        if known := self.stats.known(name, pooled=False):
+            return known
+        with self.journal.settled():
+            return self.stats.for_name(name, pooled=False)
+
     def forget_pools_and_sessions(self) -> None:
         """Their totals stay."""
         with self.journal.settled():
@@ -38,7 +45,9 @@ class Reducer:
     def maintain(self, collection_interval: float) -> None:
         """Finds overdue leases, and lets old peaks pass."""
         window = max(_SHORTEST_PEAK_WINDOW, 1.1 * collection_interval)
-        with self.journal.settled():
+        with self.journal.settled() as is_settled:
+            if not is_settled:  # A lease that looks overdue may have been returned.
+                return
             moment = now()
             for stats in self.stats.all():
                 for pool in stats.pools:

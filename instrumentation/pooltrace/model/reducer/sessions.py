@@ -152,6 +152,11 @@ class SessionState(Timer):
         self.calls += 1
         self.call_returned(status, start, end)
 
+    def recover(self) -> None:
+        self.activity = self.resting = UNCOUNTED
+        self.calls = 0
+        self.transaction_since = None
+
     def blocked(self, by: tuple[int, ...]) -> None:
         self.blocked_by = by
 

@@ -157,6 +157,9 @@ class StatsTable:
     def all(self) -> list[PoolStats]:
         return list(self._by_name.values())
 
+    def known(self, name: str, pooled: bool) -> PoolStats | None:
+        return self._by_name.get((name, pooled))
+
     def for_name(self, name: str, pooled: bool, is_listed: bool = True) -> PoolStats:
         """One that is not listed is not exported until it is given to `add`."""
         if (name, pooled) not in self._by_name and name != names.OVERFLOW and not self._make_room():

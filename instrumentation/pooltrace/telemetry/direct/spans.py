@@ -15,7 +15,7 @@ from pooltrace.telemetry.direct.proof import prove_encoding
 from pooltrace.telemetry.direct.span_requests import EncodedSpans, RequestWriter
 from pooltrace.telemetry.direct.tracing import TracingSetup
 from pooltrace.telemetry.otlp.sender import Sender
-from pooltrace.telemetry.records import Fields
+from pooltrace.telemetry.records import Fields, as_record
 
 MAX_BUFFER_BYTES = 16 << 20
 _SEND_EARLY_BYTES = 2 << 20
@@ -45,7 +45,13 @@ class DirectSpans:
         self._worker = Worker("spans", min(setup.interval, _SEND_INTERVAL), self._send_backlog)
 
     def export_batch(self, records: Sequence[Fields]) -> None:
-        self.buffer(EncodedSpans(*self._encoder.encode(records)))
+        try:
+            encoded = self._encoder.encode(records)
+        except BaseException:  # Such as a job's time limit, since this runs on the application's threads.
+            sampled = sum(as_record(each).parent.sampled for each in records)
+            self._senders[0].delivery.lost(sampled, "their encoding was interrupted")
+            raise
+        self.buffer(EncodedSpans(*encoded))
 
     def buffer(self, spans: EncodedSpans) -> None:
         waiting = self._bytes_in - self._bytes_out + len(spans.data)
