@@ -3,6 +3,7 @@
 It cannot do so at the start: a child may yet patch with gevent, which must come before those imports.
 """
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,7 +36,11 @@ def wanted(slot: Slot) -> list[str]:
 
 
 def load(modules: list[str]) -> None:
+    known = len(sys.modules)
     for name in modules:
         if name not in sys.modules:
             with suppress(ImportError):
                 import_module(name)
+    # The imports bring a full collection near. Every job would inherit that, and copy the whole heap for it.
+    if len(sys.modules) > known and gc.isenabled():
+        gc.collect()
