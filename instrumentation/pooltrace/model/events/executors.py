@@ -45,7 +45,17 @@ class Executor:
 class Task:
     """Submitted work. Every task in the process pays for this, so hooks set the fields themselves."""
 
-    __slots__ = ("context", "executor", "has_span", "outer", "site", "started", "submitted", "thread")
+    __slots__ = (
+        "context",
+        "executor",
+        "has_span",
+        "outer",
+        "site",
+        "started",
+        "submitted",
+        "thread",
+        "usual",
+    )
     executor: Executor
     context: Context  # The submitter's.
     site: Site | None  # The application's line that submitted it, where its own stack cannot show one.
@@ -56,6 +66,7 @@ class Task:
     thread: int
     outer: "Task | None"  # The task that this one runs inside.
     has_span: bool | None  # Whether the submitter had a span. Known once the task has used a database.
+    usual: Context | None  # A context of its thread's that `context_for` has left as it is.
 
 
 class Executors:
@@ -75,7 +86,7 @@ class Executors:
     def start(self, task: Task) -> None:
         task.thread = thread = threading.get_ident()
         task.outer = self.running.get(thread)
-        task.has_span = None
+        task.has_span = task.usual = None
         task.started = now()
         self.running[thread] = task
 
@@ -95,12 +106,16 @@ class Executors:
             self._journal.add_last(
                 (queued, Timer(), self._journal, template, task.context, task.submitted, task.started)
             )
-        if not task.has_span or context is task.context:
+        if not task.has_span or context is task.context or (context and _has_span(context)):
+            task.usual = context
             return context
-        if not context:
-            return task.context
         # The thread's context may still suppress instrumentation.
-        return context if _has_span(context) else set_span_in_context(get_current_span(task.context), context)
+        return set_span_in_context(get_current_span(task.context), context) if context else task.context
+
+    def leaves_alone(self, context: Context) -> bool:
+        """Whether `context_for` has nothing to add for the calling thread."""
+        task = self.running.get(threading.get_ident())
+        return task is None or task.usual is context
 
     def read(self, field: str) -> Iterator[Reading]:
         in_use = [each for each in self.by_owner.copy().values() if each.uses_database]

@@ -37,7 +37,9 @@ class Reader:
         if session is None and (session := active.tracker.known_session(self._connection_of(cursor))) is None:
             return None
         context = current_context()
-        if context is not session.usual_context or session.tasks:
+        if context is not session.usual_context or (
+            session.tasks and not session.executors.leaves_alone(context)
+        ):
             if session.muted:
                 return None
             if read := session.reads.get(id(cursor)):

@@ -101,7 +101,7 @@ class Session:
     __slots__ = (
         *("_services", "_statements", "backend_id", "closed_at", "connection", "driver", "has_failed_check"),
         *("is_busy", "is_closed", "journal", "lease", "leaves_spans", "muted", "pipelined", "pool", "reads"),
-        *("state", "stats", "status", "target", "tasks", "usual_context"),
+        *("executors", "state", "stats", "status", "target", "tasks", "usual_context"),
     )
     pool: Pool | None
     stats: PoolStats
@@ -117,7 +117,8 @@ class Session:
         """It stays muted unless it is given to `join`."""
         self._services = services
         self.journal = services.journal
-        self.tasks = services.callers.executors.running
+        self.executors = services.callers.executors
+        self.tasks = self.executors.running
         self.connection = connection
         self.driver = driver
         self.target = target
@@ -244,7 +245,11 @@ class Session:
         call = Call()
         call.session = self
         call.context = context = current_context()
-        if context is self.usual_context and type(sql) is str and not self.tasks:
+        if (
+            context is self.usual_context
+            and type(sql) is str
+            and (not self.tasks or self.executors.leaves_alone(context))
+        ):
             call.statement = self._statements[sql]
         elif self.muted:
             return None
