@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pooltrace.model.reducer.stats import MAX_NAMES
+from pooltrace.model.reducer.stats import MAX_NAMES, MAX_OVERSHOOT
 from pooltrace.telemetry.series import MAX_SERIES
 from tests.support.agent import POOL
 from tests.support.programs import run_program
@@ -70,7 +70,7 @@ def test_the_second_half_takes_no_more_memory(postgres, receiver, tmp_path, work
     exports = [
         {point.attributes.get(POOL) for point in request.points} - {None} for request in receiver.requests
     ]
-    assert max(map(len, exports)) <= MAX_NAMES + 1
+    assert max(map(len, exports)) <= MAX_NAMES + MAX_OVERSHOOT + 1
     assert len(set().union(*exports)) <= MAX_NAMES + 1 + 2 * sum(map(bool, exports))
     assert receiver.total("db.client.operation.duration") == 2 * count
     assert receiver.total("db.client.connection.use_time") == count

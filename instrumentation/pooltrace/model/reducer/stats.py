@@ -14,7 +14,7 @@ from pooltrace.telemetry.clock import now
 
 # The SDK keeps 2,000 series an instrument, and `pooltrace.time` takes ten a name.
 MAX_NAMES = 150
-_MAX_OVERSHOOT = 40  # Closed pools that are kept beyond that, until their last values have been exported.
+MAX_OVERSHOOT = 40  # Closed pools that are kept beyond that, until their last values have been exported.
 _STALE_AFTER = 300.0  # When Prometheus stops showing a series that is no longer sent.
 _MAX_FORCED = 256
 
@@ -180,7 +180,7 @@ class StatsTable:
         spare = [each for each in unused if not -inf < each.exported_at < each.used_at]
         for stats in sorted(spare, key=_worth_keeping)[:excess]:
             self._evict(stats)
-        return len(named) - len(unused) < MAX_NAMES and excess - len(spare) <= _MAX_OVERSHOOT
+        return len(named) - len(unused) < MAX_NAMES and excess - len(spare) <= MAX_OVERSHOOT
 
     def _evict(self, stats: PoolStats) -> None:
         del self._by_name[stats.name, stats.pooled]
