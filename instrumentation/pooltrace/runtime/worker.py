@@ -11,10 +11,8 @@ from opentelemetry import context
 from pooltrace.runtime import greenlets, signal_masks
 from pooltrace.runtime.faults import guarded
 from pooltrace.runtime.realtime import time
-from pooltrace.runtime.signal_masks import as_the_application, deaf_to_signals
+from pooltrace.runtime.signal_masks import deaf_to_signals
 from pooltrace.telemetry.direct.context import SUPPRESSED_KEY
-
-__all__ = ["Worker", "as_the_application", "deaf_to_signals", "end_inherited_workers"]
 
 _kills: dict["Worker", Callable[[], object]] = {}  # Of the workers that are greenlets.
 

@@ -13,7 +13,8 @@ from typing import Any
 import pooltrace_startup
 from pooltrace import settings
 from pooltrace.runtime.realtime import time
-from pooltrace.runtime.worker import Worker, as_the_application, deaf_to_signals
+from pooltrace.runtime.signal_masks import as_the_application, deaf_to_signals
+from pooltrace.runtime.worker import Worker
 from pooltrace.telemetry.api.histograms import ApiHistograms
 from pooltrace.telemetry.direct import metering
 from pooltrace.telemetry.direct.compat import RELEASE_FAULTS, UnsupportedSetup, explain

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pooltrace.runtime.faults import guarded, warn_once
-from pooltrace.runtime.worker import as_the_application
+from pooltrace.runtime.signal_masks import as_the_application
 from pooltrace.telemetry import clock
 from pooltrace.telemetry.direct.context import ProviderSlot
 from pooltrace.telemetry.flushing import EXIT_WAIT, ExitFlush, python_is_exiting, wait_for_all

@@ -8,7 +8,8 @@ from math import inf
 from typing import Any, Protocol
 
 from pooltrace import settings
-from pooltrace.runtime.worker import Worker, deaf_to_signals
+from pooltrace.runtime.signal_masks import deaf_to_signals
+from pooltrace.runtime.worker import Worker
 from pooltrace.telemetry import names
 from pooltrace.telemetry.api.spans import ApiSpans
 from pooltrace.telemetry.delivery import Delivery

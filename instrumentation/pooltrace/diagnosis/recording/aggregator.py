@@ -8,8 +8,9 @@ from math import inf
 from pooltrace.diagnosis import thresholds as limit
 from pooltrace.diagnosis.recording.histogram import Histogram
 from pooltrace.diagnosis.recording.saved import Key, SavedUsage, Usage
-from pooltrace.diagnosis.recording.timeline import REAL_WAIT, Timeline, place_of
+from pooltrace.diagnosis.recording.timeline import Timeline, place_of
 from pooltrace.diagnosis.totals import PeriodTotals
+from pooltrace.model.reducer.leases import REAL_WAIT
 from pooltrace.telemetry import names
 from pooltrace.telemetry.records import Attributes, Record, SpanTemplate
 

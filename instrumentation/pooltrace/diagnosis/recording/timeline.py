@@ -8,12 +8,10 @@ from typing import Any
 
 from pooltrace.diagnosis.recording.saved import SavedTimeline
 from pooltrace.diagnosis.report_format import Hold, Wait
-from pooltrace.model.reducer.leases import PoolState
+from pooltrace.model.reducer.leases import REAL_WAIT, PoolState
 from pooltrace.telemetry import names
 from pooltrace.telemetry.clock import wall_ns
 from pooltrace.telemetry.records import Attributes, Record
-
-REAL_WAIT = 0.001
 
 _SECONDS = 3.0
 _MOST_BARS = 600

@@ -33,7 +33,7 @@ class _Request:
     @property
     def stats(self) -> Any:
         """Of a request that used several pools, the one that took longest."""
-        return max(self.records, key=lambda record: record.end - record.start)[0].source
+        return max(self.records, key=lambda record: record.end - record.start).template.source
 
 
 class WorstRequests:

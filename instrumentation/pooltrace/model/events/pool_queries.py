@@ -2,10 +2,9 @@
 
 from pooltrace.model.activities import HEALTH_CHECK
 from pooltrace.model.events.sessions import Session
-from pooltrace.model.reducer.leases import SLOW_CHECK
+from pooltrace.model.reducer.leases import check_template
 from pooltrace.model.reducer.sessions import SessionState
-from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.records import SpanTemplate
+from pooltrace.telemetry import catalogue
 
 
 class PoolQuery:
@@ -21,16 +20,15 @@ class PoolQuery:
         session, start = self.session, self._start
         session.mute(session.pool is not None and session.lease is None)
         end = session.end_wait(start, session.status)
-        if self._activity != HEALTH_CHECK or not (error_type or end - start >= SLOW_CHECK):
+        if self._activity != HEALTH_CHECK:
             return
         stats, journal = session.stats, session.journal
         if error_type:
             journal.add((stats.count, catalogue.VALIDATION_FAILURES, ""))
-        attributes = stats.attributes | ({names.ERROR_TYPE: error_type} if error_type else {})
-        template = SpanTemplate("health_check", stats, attributes)
-        journal.add_last(
-            (SessionState.report_check, session.state, template, session.caller_context(), start, end)
-        )
+        if template := check_template(stats, stats.attributes, error_type, end - start):
+            journal.add_last(
+                (SessionState.report_check, session.state, template, session.caller_context(), start, end)
+            )
 
 
 def begin_pool_query(session: Session | None, activity: int) -> PoolQuery | None:

@@ -26,11 +26,11 @@ from pooltrace.model.sites import Site
 from pooltrace.model.totals import Timer, Totals
 from pooltrace.remembered import Remembered
 from pooltrace.telemetry import catalogue, names
-from pooltrace.telemetry.records import Parent, SpanTemplate, Value
+from pooltrace.telemetry.records import Attributes, Parent, SpanTemplate, Value
 
-SLOW_CHECK = 0.01
-# Every acquire is pending for an instant; only one that took this long counts towards the peak.
-_REAL_WAIT = 0.001
+_SLOW_CHECK = 0.01
+# Every acquire is pending for an instant; only one that took this long counts as a wait.
+REAL_WAIT = 0.001
 _MAX_LOST = 1024
 _NO_CHANNELS: frozenset[str] = frozenset()
 
@@ -43,6 +43,16 @@ _HELD_SECONDS = (
     names.LEASE_IDLE_IN_TRANSACTION,
     names.LEASE_IDLE_HELD,
 )
+
+
+def check_template(
+    totals: Totals, attributes: Attributes, error_type: str | None, seconds: float
+) -> SpanTemplate | None:
+    """A health check gets a span only if it failed or was slow."""
+    if not error_type and seconds < _SLOW_CHECK:
+        return None
+    failed = {names.ERROR_TYPE: error_type} if error_type else {}
+    return SpanTemplate("health_check", totals, {**attributes, **failed})
 
 
 class Limits(NamedTuple):
@@ -166,9 +176,8 @@ class LeaseState(Timer):
         if has_failed:
             self.failed_checks += 1
             self.pool.totals.count(catalogue.VALIDATION_FAILURES)
-        if error_type or end - start >= SLOW_CHECK:
-            attributes = self.pool.attributes | ({names.ERROR_TYPE: error_type} if error_type else {})
-            self.add_child(SpanTemplate("health_check", self.pool.totals, attributes), start, end, None)
+        if template := check_template(self.pool.totals, self.pool.attributes, error_type, end - start):
+            self.add_child(template, start, end, None)
 
     def add_child(self, template: SpanTemplate, start: float, end: float, backend_id: int | None) -> None:
         # Only when the acquire ends is it known which trace they belong to.
@@ -176,7 +185,7 @@ class LeaseState(Timer):
 
     def stop_waiting(self, moment: float) -> None:
         pool = self.pool
-        if moment - self.start > _REAL_WAIT and len(pool.waiting) > pool.totals.pending_peak:
+        if moment - self.start > REAL_WAIT and len(pool.waiting) > pool.totals.pending_peak:
             pool.totals.pending_peak = len(pool.waiting)
         pool.waiting.discard(self)
         self.parent = pool.journal.route.parent(self.context)
